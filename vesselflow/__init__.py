@@ -1,0 +1,3 @@
+"""Vessel segmentation that needs no labels."""
+
+__version__ = "0.1.0"
