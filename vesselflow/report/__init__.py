@@ -1,0 +1,5 @@
+"""What a run leaves to look at: a picture for each case and one page for all."""
+
+from vesselflow.report.pictures import overlay
+
+__all__ = ["overlay"]
