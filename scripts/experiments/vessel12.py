@@ -35,7 +35,7 @@ def read_points(path: str | Path, shape: tuple[int, ...]) -> Points:
         if not cells or cells == ["x", "y", "z", "label"]:
             continue
         try:
-            x, y, z, label = (int(cell.removesuffix(".0")) for cell in cells)
+            x, y, z, label = map(_whole_number, cells)
         except ValueError:
             raise InputError(f"{path}, line {number}: {line[:40]!r} is not x,y,z,label in whole numbers.") from None
         if label not in (0, 1):
@@ -47,6 +47,12 @@ def read_points(path: str | Path, shape: tuple[int, ...]) -> Points:
         raise InputError(f"{path}: holds no points; expected rows of x,y,z,label.")
     table = np.array(rows)
     return Points(table[:, :3], table[:, 3] == 1)
+
+
+def _whole_number(cell: str) -> int:
+    if not float(cell).is_integer():
+        raise ValueError(cell)
+    return int(float(cell))
 
 
 def clip_to_lungs(scan: np.ndarray, lungs: np.ndarray) -> np.ndarray:

@@ -7,7 +7,11 @@ from vesselflow.errors import InputError
 
 @pytest.mark.parametrize(
     "text",
-    ["3,2,1,1\n0,1,0,0\n", '\ufeffX;Y;Z;Label\r\n"3";"2";"1";"1"\r\n;;;\r\n0;1;0;0', "3.0\t2\t1\t1\n\n0, 1, 0, 0,\n"],
+    [
+        "3,2,1,1\n0,1,0,0\n",
+        '\ufeffX;Y;Z;Label\r\n"3";"2";"1";"1"\r\n;;;\r\n0;1;0;0',
+        "3.0E+00\t2\t1\t1\n\n0, 1, 0, 0,\n",
+    ],
 )
 def test_points_are_x_first_and_count_from_zero(tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
@@ -23,6 +27,7 @@ def test_points_are_x_first_and_count_from_zero(tmp_path, text):
         ("-1,0,0,1", "outside"),
         ("0,0,0,2", "label is 2"),
         ("0,0,1", "line 1"),
+        ("0.5,0,0,1", "whole"),
         ("", "no points"),
     ],
 )
