@@ -1,0 +1,52 @@
+"""The paper's three consistencies at given points. Each is a (B, N) score, highest where the flow fits."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vesselflow.flow.fields import Flow, dot, read_axis, read_stem, sample
+from vesselflow.flow.template import TubeTemplate, similarity
+
+
+def straight_moments(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
+    """The template's moments on the arms along +axis and -axis."""
+    arms = torch.stack([flow.axis, -flow.axis], 1)
+    return template(image, at, flow.radius, arms, flow.normals[:, None].expand(-1, 2, -1, -1, -1))
+
+
+def profile(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> tuple[Tensor, Tensor]:
+    """Eq. 1: correlation and covariance of the image with a straight tube through each point."""
+    return similarity(straight_moments(template, image, at, flow))
+
+
+def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
+    """Eq. 3: the mean correlation along b1 and b2.
+
+    It is the expectation over the two signs of u. That is how the sign is learnt: the stem is the side whose
+    opposite holds the better pair of branches.
+    """
+    scores = []
+    for direction in (flow.axis, -flow.axis):
+        moments = template(image, at, flow.radius.detach(), *flow.arms(direction))
+        scores.append(sum(similarity(arm)[0] for arm in moments.split(1, 1)) / 2)
+    return torch.lerp(scores[1], scores[0], flow.stem[:, 0].sigmoid())
+
+
+def continuity(
+    fields: Tensor, shape: torch.Size, at: Tensor, flow: Flow, steps: Sequence[float], signed: float = 0.0
+) -> Tensor:
+    """Eq. 2: the mean cosine between u(p) and u at `steps` radii along the flow.
+
+    `signed` is the share of the score that also asks for the same sign; the rest compares axes.
+    """
+    dims = at.shape[1]
+    walk = at[:, :, None] + at.new_tensor(steps)[:, None] * (flow.axis * flow.radius).detach()[:, :, None]
+    there = sample(fields, walk, shape).flatten(2)
+    axis = read_axis(there, dims)
+    cosine = dot(axis.view_as(walk), flow.axis[:, :, None])[:, 0]
+    score = cosine.abs()
+    if signed:  # the expected product of the two signs
+        signs = (read_stem(there, axis) / 2).tanh().view_as(cosine) * (flow.stem / 2).tanh()
+        score = torch.lerp(score, cosine * signs, signed)
+    return score.mean(1)

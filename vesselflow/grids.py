@@ -1,0 +1,95 @@
+"""Resampling and smoothing on regular grids of any dimension.
+
+Both are separable, and run as banded matrix products: on a CPU that is several times faster than a one-channel
+convolution. The first axis is worked through in slabs, so a volume is never held twice in float32.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+BAND = 64  # output samples per matrix product: keeps the cost linear in an axis's length
+SLAB = 1 << 22  # elements converted to float32 at a time
+
+
+def slabs(shape: Sequence[int], elements: int = SLAB) -> Iterator[slice]:
+    """Slices of the first axis that each hold about `elements`."""
+    step = max(1, elements // max(1, math.prod(shape[1:])))
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
+
+
+@lru_cache(maxsize=2048)
+def _weights(size_in: int, size_out: int, sigma: float, start: int, stop: int) -> tuple[slice, Tensor]:
+    """The input range that outputs start..stop draw on, and their (outputs, inputs) weights."""
+    step = size_in / size_out
+    unit = max(1.0, step)  # a coarser output widens the kernel, against aliasing
+    reach = 3 * sigma * step + 0.5 if sigma else 2 * unit
+    with torch.inference_mode(False):  # cached, and used in training too
+        centres = (torch.arange(start, stop, dtype=torch.float64) + 0.5) * step - 0.5
+        low, high = max(0, math.ceil(centres[0] - reach)), min(size_in, math.floor(centres[-1] + reach) + 1)
+        distance = (torch.arange(low, high) - centres[:, None]).abs()
+        if sigma:
+            weights = torch.exp(-0.5 * (distance / (sigma * step)) ** 2)
+        else:  # Keys' cubic
+            t = distance / unit
+            weights = torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
+        weights = weights * (distance < reach)
+        return slice(low, high), (weights / weights.sum(1, keepdim=True)).float()
+
+
+def _along(x: Tensor, axis: int, size: int, sigma: float, rows: slice) -> Tensor:
+    if size == x.shape[axis] and not sigma:
+        return x.narrow(axis, rows.start, rows.stop - rows.start).float()
+    flat = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    parts = []
+    for start in range(rows.start, rows.stop, BAND):
+        span, weights = _weights(x.shape[axis], size, sigma, start, min(start + BAND, rows.stop))
+        band, weights = flat[:, span].float(), weights.to(x.device)
+        parts.append((band[..., 0] @ weights.T)[..., None] if flat.shape[2] == 1 else weights @ band)
+    joined = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+    return joined.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+
+
+def resample_rows(x: Tensor, shape: Sequence[int], rows: slice, sigma: float = 0.0) -> Tensor:
+    """The part `rows` of the first spatial axis of `resample(x, shape, sigma)`, in float32."""
+    first = x.ndim - len(shape)
+    for axis, size in enumerate(shape, first):
+        x = _along(x, axis, size, sigma, rows if axis == first else slice(0, size))
+    return x
+
+
+def resample(x: Tensor, shape: Sequence[int], sigma: float = 0.0, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Resize the last `len(shape)` axes so that the outer edges of the two grids coincide.
+
+    The kernel is cubic, or a Gaussian of `sigma` output samples. A boolean `dtype` cuts the result at one half.
+    """
+    first = x.ndim - len(shape)
+    result = torch.empty(*x.shape[:first], *shape, dtype=dtype, device=x.device)
+    row = max(math.prod(shape[1:]), math.prod(x.shape[first:]) // shape[0])
+    for rows in slabs((shape[0], row)):
+        part = resample_rows(x, shape, rows, sigma)
+        result.narrow(first, rows.start, rows.stop - rows.start).copy_(part > 0.5 if dtype == torch.bool else part)
+    return result
+
+
+def blur(x: Tensor, sigma: float, spatial_dims: int) -> Tensor:
+    """Gaussian smoothing of the last `spatial_dims` axes, renormalised at the borders."""
+    return resample(x, x.shape[-spatial_dims:], sigma)
+
+
+def grow(mask: Tensor, steps: int, spatial_dims: int) -> Tensor:
+    """Dilate a boolean mask with a box of half-width `steps`."""
+    for axis in list(range(-spatial_dims, 0)) * steps:
+        before, mask, size = mask, mask.clone(), mask.shape[axis] - 1
+        mask.narrow(axis, 1, size).logical_or_(before.narrow(axis, 0, size))
+        mask.narrow(axis, 0, size).logical_or_(before.narrow(axis, 1, size))
+    return mask
+
+
+def thin_out(x: Tensor, count: int) -> Tensor:
+    """At most about `count` evenly strided elements of x, keeping its axes."""
+    step = math.ceil((x.numel() / count) ** (1 / x.ndim))
+    return x[(slice(None, None, step),) * x.ndim]

@@ -1,0 +1,1 @@
+"""Segmenting images with trained weights."""

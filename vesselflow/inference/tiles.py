@@ -1,0 +1,110 @@
+"""Run the network and V(p) tile by tile, and stitch only the maps asked for."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from vesselflow.flow import Vesselness, read_flow
+from vesselflow.flow.fields import sample
+from vesselflow.networks import FlowUNet
+
+Box = tuple[slice, ...]
+
+FIELDS = ("radius", "direction", "branches")
+# Pixels in a tile with its halo. On a CPU they keep the working memory under about 0.7 GB in float32.
+TILE_PIXELS = {2: 1_200_000, 3: 9_000_000}
+GPU_FACTOR = 8
+POINTS = 1 << 17
+
+
+def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> Iterator[tuple[Box, Box]]:
+    """Each tile, and the core of it that is kept. The cores cover the image once; both start at multiples."""
+    counts = [1] * len(shape)
+
+    def core(axis: int) -> int:
+        return multiple * math.ceil(shape[axis] / counts[axis] / multiple)
+
+    def side(axis: int) -> int:
+        return min(shape[axis], core(axis) + halo * min(2, counts[axis] - 1))
+
+    while math.prod(map(side, range(len(shape)))) > pixels:
+        longest = max(range(len(shape)), key=core)
+        if core(longest) <= halo // 2:
+            break
+        counts[longest] += 1
+    for corner in itertools.product(*(range(0, size, core(axis)) for axis, size in enumerate(shape))):
+        kept = tuple(slice(start, min(start + core(axis), shape[axis])) for axis, start in enumerate(corner))
+        yield tuple(slice(max(0, k.start - halo), min(size, k.stop + halo)) for k, size in zip(kept, shape)), kept
+
+
+def _decode(fields: Tensor, shape: torch.Size, core: Box, names: Collection[str]) -> dict[str, Tensor]:
+    """The radius, u, and b1 then b2 at every pixel of the core."""
+    axes = [torch.arange(part.start, part.stop, device=fields.device, dtype=torch.float32) for part in core]
+    parts: dict[str, list[Tensor]] = {name: [] for name in names}
+    for at in torch.cartesian_prod(*axes).split(POINTS):
+        flow = read_flow(sample(fields[None], at.T[None], shape), len(shape))
+        for name in names:
+            parts[name].append(getattr(flow, name).reshape(-1, len(at)).half())
+    return {name: torch.cat(values, 1).view(-1, *map(len, axes)) for name, values in parts.items()}
+
+
+def _predict_tile(
+    network: FlowUNet, tile: Tensor, core: Box, outputs: Collection[str], vesselness: Vesselness | None
+) -> dict[str, Tensor]:
+    margins = [margin for size in reversed(tile.shape[1:]) for margin in (0, -size % network.multiple)]
+    padded = pad(tile[None], margins, mode="replicate") if any(margins) else tile[None]
+    features = network.features(padded.to(network.field_head.weight.dtype))
+    maps = {}
+    if "probability" in outputs:
+        maps["probability"] = network.mask_head(features)[0, :, *core].half().sigmoid_()
+    if set(outputs) - {"probability"}:
+        fields = network.field_head(features)[0].float()
+        del features
+        if "vesselness" in outputs:
+            assert vesselness is not None, "V(p) was asked for without the transform that computes it"
+            maps["vesselness"] = vesselness(padded[0], fields, core)[:, *core]
+        if names := [name for name in FIELDS if name in outputs]:
+            maps |= _decode(fields, padded.shape[2:], core, names)
+    return maps
+
+
+@torch.no_grad()
+def predict(
+    network: FlowUNet,
+    image: Tensor,
+    outputs: Collection[str],
+    vesselness: Vesselness | None = None,
+    tile_pixels: int | None = None,
+) -> dict[str, Tensor]:
+    """Maps of a prepared (1, *spatial) image, as (C, *spatial) float16 on the image's device.
+
+    Args:
+        network: in evaluation mode, best from `freeze`. Tiles are moved to its device.
+        outputs: any of "probability", "vesselness", "radius" (in pixels), "direction" and "branches" (b1, then
+            b2). Vectors have their components in the order of the array's axes.
+        tile_pixels: the most pixels in a tile. It is halved whenever the GPU runs out of memory.
+    """
+    device, shape = network.format_version.device, image.shape[1:]
+    pixels = tile_pixels or TILE_PIXELS[len(shape)] * (GPU_FACTOR if device.type == "cuda" else 1)
+    reach = network.reach + (vesselness.reach if vesselness is not None and "vesselness" in outputs else 0)
+    halo = network.multiple * math.ceil(reach / network.multiple)
+    if vesselness is not None:
+        vesselness.to(device)
+    result: dict[str, Tensor] = {}
+    try:
+        for tile, kept in plan_tiles(shape, halo, network.multiple, pixels):
+            core = tuple(slice(k.start - t.start, k.stop - t.start) for k, t in zip(kept, tile))
+            for name, part in _predict_tile(network, image[:, *tile].to(device), core, outputs, vesselness).items():
+                if name not in result:
+                    result[name] = image.new_empty(len(part), *shape, dtype=torch.float16)
+                result[name][:, *kept] = part
+        return result
+    except torch.OutOfMemoryError:
+        if pixels < (2 * halo) ** len(shape):
+            raise
+    result.clear()  # retried outside the handler, whose traceback holds the failed tile's memory
+    return predict(network, image, outputs, vesselness, min(pixels, math.prod(shape)) // 2)
