@@ -121,7 +121,9 @@ def _open_file(file: _File) -> Header:
 
 
 def _voxels(file: _File) -> np.ndarray:
-    return itk.read_voxels(file.path, "dicom")
+    """ITK applies a fractional rescale slope in float64, which 16 stored bits do not need."""
+    voxels = itk.read_voxels(file.path, "dicom")
+    return voxels.astype(np.float32) if voxels.dtype == np.float64 else voxels
 
 
 def _by_position(files: Sequence[_File]) -> list[list[_File]]:

@@ -1,7 +1,6 @@
 """Telling which format a file is in, and whether we wrote it."""
 
 import gzip
-import io
 import re
 import zlib
 from pathlib import Path
@@ -51,7 +50,7 @@ def open_bytes(path: Path) -> BinaryIO:
     return cast(BinaryIO, gzip.open(path)) if zipped else path.open("rb")
 
 
-def head(path: Path, size: int = io.DEFAULT_BUFFER_SIZE) -> bytes:
+def head(path: Path, size: int = 8192) -> bytes:
     """The first bytes of a file; none if it cannot be read, which is reported when it is decoded."""
     try:
         with open_bytes(path) as stream:
@@ -78,7 +77,7 @@ def format_of(path: Path) -> str | None:
 
 def stamp(kind: str) -> str:
     """The software tag that goes into the header of each output."""
-    return f"vesselflow output: {kind}"
+    return f"vesselflow output: {kind};"
 
 
 def own_kind(path: Path) -> str | None:

@@ -153,5 +153,5 @@ def without_repeats(channels: np.ndarray) -> np.ndarray:
 
 def tidy(array: np.ndarray) -> np.ndarray:
     """The array as torch and SciPy can take it, copied only if it has to be."""
-    dtype = {"b1": np.dtype("u1"), "f2": np.dtype("f4")}.get(array.dtype.str[1:], array.dtype.newbyteorder("="))
-    return np.require(array, dtype, ["C", "W", "A", "E"])
+    native = array.dtype.str[1:]
+    return np.require(array, {"b1": "u1", "f2": "f4"}.get(native, native), ("C", "W", "A"))

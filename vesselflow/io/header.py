@@ -1,5 +1,6 @@
 """What every format's reader returns: a description of the image, and the means to decode it later."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,9 +36,13 @@ def blaming(name: object) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{name}: {error.strerror or error}; check the path and its permissions") from None
     except Exception as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        cause = lines[-1] if lines else type(error).__name__
-        raise InputError(f"{name}: is damaged or cut short ({cause}); copy or export it again") from error
+        raise InputError(f"{name}: is damaged or cut short ({cause(error)}); copy or export it again") from error
+
+
+def cause(error: Exception) -> str:
+    """A library's message on one line, less ITK's source paths, addresses and stale system errors."""
+    text = re.sub(r"(?s)^.*(ITK ERROR|itk::ERROR):( \w+\(\w+\):)?|Reason: .*", "", str(error))
+    return " ".join(text.split()) or type(error).__name__
 
 
 def upright(array: np.ndarray, orientation: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from vesselflow.errors import InputError
 from vesselflow.io.geometry import LPS_TO_RAS, Geometry, Placement
-from vesselflow.io.header import Header
+from vesselflow.io.header import Header, cause
 from vesselflow.io.textheader import UNIT_KEY, data_files, stated_unit
 
 _LOCK = threading.Lock()  # the MetaImage, nrrd and DICOM libraries inside ITK keep global state
@@ -94,4 +94,4 @@ def write_itk(path: Path, array: np.ndarray, geometry: Geometry, software: str) 
         try:
             sitk.WriteImage(image, _file_name(path), useCompression=array.itemsize == 1, compressionLevel=1)
         except RuntimeError as error:
-            raise OSError(str(error).strip().splitlines()[-1]) from error
+            raise OSError(cause(error)) from error

@@ -1,5 +1,7 @@
 """Reading masks and label maps, however they were saved, and refusing what is neither."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from vesselflow.errors import InputError
@@ -8,41 +10,57 @@ from vesselflow.io.header import Header
 from vesselflow.io.reading import Readable, as_source, chosen_channels, load
 
 _FEW_LABELS = 16  # whole numbers up to this are labels, whatever their pattern
-_NEAR_BLACK = 16  # in a colour picture, a background this dark is meant as black
+_NEAR_BLACK = 48  # red + green + blue of a background that is meant as black
+_WIDEST_EDGE = 4  # pixels, in a mask that was smoothed, enlarged or compressed
+
+
+def _count(where: np.ndarray) -> int:
+    return int(np.count_nonzero(where))
+
+
+def _along_y_and_x(array: np.ndarray) -> Iterator[np.ndarray]:
+    return (np.moveaxis(array, axis, 0) for axis in (-2, -1))
 
 
 def _visible(header: Header, array: np.ndarray) -> np.ndarray:
     """The channels of a mask. One painted on a transparent layer counts only where it is opaque."""
     colours = chosen_channels(header, array)
-    if header.alpha:
-        alpha = array[-1:] if header.palette is None else header.palette[-1][array]
-        if alpha.min() == 0 and alpha.max() > 0:
-            painted = colours * (alpha > alpha.max() // 2)
-            one_colour = all(np.ptp(values[alpha[0] > 0]) == 0 for values in colours)
-            return alpha if one_colour else painted
-    return colours
+    if not header.alpha:
+        return colours
+    alpha = array[-1:] if header.palette is None else header.palette[-1][array]
+    if alpha.min() > 0:
+        return colours
+    shown = alpha[0] > 0
+    if not shown.any():  # an empty layer, or a program that leaves the fourth channel unset
+        return alpha if np.ptp(colours) == 0 else colours
+    return alpha if all(np.ptp(values[shown]) == 0 for values in colours) else colours * shown
 
 
-def _is_patchwork(values: np.ndarray, doubtful: np.ndarray) -> bool:
-    """Whether the doubtful voxels form patches of one value, as labels do and noise, ringing and shading do not."""
-    same = changes = 0
-    for axis in range(values.ndim):
-        line, marked = np.moveaxis(values, axis, 0), np.moveaxis(doubtful, axis, 0)
-        equal = line[1:] == line[:-1]
-        same += np.count_nonzero(equal & marked[1:])
-        changes += np.count_nonzero(~equal & marked[1:] & (line[:-1] != 0))
-    return bool(same >= np.count_nonzero(doubtful) / 2 and changes <= same / 8)
+def _is_patchwork(values: np.ndarray, marked: np.ndarray) -> bool:
+    """Whether the marked voxels form patches of one value, as labels do and noise, ringing and shading do not."""
+    same = borders = inner_borders = specks = 0
+    for line, wanted in zip(_along_y_and_x(values), _along_y_and_x(marked)):
+        change = line[1:] != line[:-1]
+        inner = change & (line[1:] != 0) & (line[:-1] != 0)
+        same += _count(~change & wanted[1:])
+        borders += _count(change & wanted[1:])
+        inner_borders += _count(inner & wanted[1:])
+        specks += _count(change[1:] & change[:-1] & (inner[1:] | inner[:-1]) & wanted[1:-1])
+    return same >= _count(marked) / 2 and inner_borders <= same / 6 and specks <= borders / 5
 
 
 def _is_nearly_binary(values: np.ndarray, low: float, high: float) -> bool:
-    """Whether values crowd at both ends of their range, with only edges and compression noise in between."""
+    """Whether values lie at the two ends of their range, apart from edges and compression noise."""
 
-    def above(fraction: float) -> int:
-        return int(np.count_nonzero(values > low + fraction * (high - low)))
+    def above(fraction: float) -> np.ndarray:
+        return values > low + fraction * (high - low)
 
-    foreground = above(0.5)
-    flat_background = above(0.1) - foreground <= min(0.25 * (values.size - foreground), 3 * foreground)
-    return flat_background and above(0.95) >= 0.3 * foreground
+    foreground = _count(above(0.5))
+    edges = sum(_count(line[1:] != line[:-1]) for line in _along_y_and_x(above(0.5)))
+    shaded = _count(above(0.1)) - _count(above(0.8))
+    # A clean scan can pass that test too, but its noise leaves neither end of the range crowded.
+    crowded = _count(above(0.95)) >= 0.3 * foreground or _count(above(0)) - foreground <= 0.3 * values.size
+    return crowded and shaded <= min(_WIDEST_EDGE * edges, 3 * foreground, 0.3 * values.size)
 
 
 def _labels(values: np.ndarray) -> np.ndarray | None:
@@ -51,16 +69,34 @@ def _labels(values: np.ndarray) -> np.ndarray | None:
         values = np.nan_to_num(values, copy=False, posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
     whole = low >= 0 and (values.dtype.kind != "f" or np.array_equal(values, np.rint(values)))
-    if whole and high <= _FEW_LABELS:
+    if whole and (high <= _FEW_LABELS or low == high):
         return values
-    if low == high:
-        return values if whole else values > 0
-    if np.count_nonzero(values == low) + np.count_nonzero(values == high) == values.size:
-        return values if whole and low == 0 else values > low
+    if _count(values == low) + _count(values == high) >= values.size:
+        return values if whole and low == 0 else values > (low if low < high else 0)
     middle = (low + high) / 2
-    if whole and _is_patchwork(values, (values > 0) & (values < high)):
+    faint = (values > 0) & (values <= middle)  # labels, or the noise of a binary mask's background
+    if whole and _is_patchwork(values, faint) and _is_patchwork(values, values > 0):
         return values
     return values > middle if _is_nearly_binary(values, low, high) else None
+
+
+def _brightness(channels: np.ndarray) -> np.ndarray:
+    if len(channels) == 1:
+        return channels[0]
+    total = channels.sum(axis=0, dtype=np.uint16 if channels.itemsize == 1 else np.float32)
+    if channels.dtype.kind == "u" and 0 < (darkest := total.min()) < _NEAR_BLACK:
+        total[total == darkest] = 0
+    return total
+
+
+def _numbered_colours(rgb: np.ndarray, inside: np.ndarray, indices: np.ndarray | None) -> np.ndarray:
+    """A palette's own indices where 0 is its background; otherwise a number from 1 for each colour."""
+    if indices is not None and np.array_equal(indices > 0, inside):
+        return indices
+    codes = sum(channel[inside].astype(np.int64) << shift for channel, shift in zip(rgb, (0, 16, 32)))
+    labels = np.zeros(inside.shape, np.uint32)
+    labels[inside] = np.unique(codes, return_inverse=True)[1] + 1
+    return labels
 
 
 def _read_labels(source: Readable, keep_labels: bool) -> Scan:
@@ -73,33 +109,17 @@ def _read_labels(source: Readable, keep_labels: bool) -> Scan:
         return _visible(header, array)
 
     scan = load(source, settle)
-    brightest = scan.array[0] if len(scan.array) == 1 else scan.array.max(axis=0)
-    if len(scan.array) > 1 and brightest.min() < _NEAR_BLACK < brightest.max():
-        brightest[brightest == brightest.min()] = 0
-    labels = _labels(brightest)
+    labels = _labels(_brightness(scan.array))
     if labels is None:
         raise InputError(
             f"{source.label}: is not a mask, since its values vary like those of a photograph or scan; "
             "give a binary mask or a label map"
         )
     if not keep_labels:
-        labels = labels.astype(bool, copy=False)
-    elif len(scan.array) > 1 and labels.dtype != bool:
+        return Scan(labels.astype(bool, copy=False)[None], scan.geometry)
+    if len(scan.array) > 1 and labels.dtype != bool:
         labels = _numbered_colours(scan.array, labels > 0, indices[0] if indices else None)
-    else:
-        labels = labels.astype(np.min_scalar_type(int(labels.max())), copy=False)
-    return Scan(labels[None], scan.geometry)
-
-
-def _numbered_colours(rgb: np.ndarray, inside: np.ndarray, indices: np.ndarray | None) -> np.ndarray:
-    """A palette's own indices where 0 is its background; otherwise a number from 1 for each colour."""
-    if indices is not None and np.array_equal(indices > 0, inside):
-        return np.array(indices, order="C")
-    codes = sum(channel[inside].astype(np.int64) << shift for channel, shift in zip(rgb, (0, 16, 32)))
-    colours, numbers = np.unique(codes, return_inverse=True)
-    labels = np.zeros(inside.shape, np.min_scalar_type(len(colours)))
-    labels[inside] = numbers + 1
-    return labels
+    return Scan(np.array(labels[None], np.min_scalar_type(int(labels.max())), order="C"), scan.geometry)
 
 
 def read_mask(source: Readable) -> Scan:

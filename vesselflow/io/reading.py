@@ -30,7 +30,8 @@ def as_source(source: Readable) -> Source:
         return Source.of_file(Path(source))
     found = find_sources(source)
     if len(found) > 1:
-        raise InputError(f"{source}: holds {len(found)} images; name one of them, or use --stack for slices")
+        some = ", ".join(each.name for each in found[:3]) + (", ..." if len(found) > 3 else "")
+        raise InputError(f"{source}: holds {len(found)} images ({some}); name one of them, or use --stack for slices")
     return found[0]
 
 
@@ -100,6 +101,7 @@ def load(source: Source, settle: Settle) -> Scan:
         check_memory(geometry.shape, max(BYTES_PER_VOXEL, 2 * header.channels * header.itemsize))
         if source.kind != "stack":
             return Scan(tidy(_decode(header, settle)), geometry)
+        types: set[str] = set()
 
         def read_slice(path: Path) -> np.ndarray:
             with blaming(path.name):
@@ -107,7 +109,11 @@ def load(source: Source, settle: Settle) -> Scan:
                 if own.geometry.shape != header.geometry.shape:
                     sizes = [" x ".join(map(str, each.geometry.shape[::-1])) for each in (own, header)]
                     raise InputError(f"is {sizes[0]} but the first slice is {sizes[1]}; move it out of the folder")
-                return _decode(own, settle)
+                pixels = _decode(own, settle)
+                types.add(pixels.dtype.name)
+                if len(types) > 1:
+                    raise InputError(f"the slices mix {' and '.join(sorted(types))} values; save them all alike")
+                return pixels
 
         check_numbering(source.paths)
         return Scan(tidy(gather(map(read_slice, source.paths), len(source.paths))), geometry)

@@ -48,8 +48,11 @@ def matching_files(spec: str, within: Iterable[Path] = ()) -> list[Path]:
     if os.path.lexists(path):
         matches = [path]
     else:
-        roots = dict.fromkeys([Path(), *within]) if len(path.parts) == 1 and glob.has_magic(spec) else [Path()]
-        found = (root / name for root in roots for name in glob.glob(spec, root_dir=root, recursive=True))  # noqa: PTH207
+        # Folders that exist are taken literally, so that "scans [old]/*.png" works.
+        base = next((parent for parent in path.parents if os.path.lexists(parent)), Path(path.anchor))
+        pattern = str(path.relative_to(base))
+        roots = dict.fromkeys([base, *within]) if len(path.parts) == 1 and glob.has_magic(spec) else [base]
+        found = (root / name for root in roots for name in glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
         matches = sorted(found, key=natural_key)
     seen: set[Path] = set()
     files = (file for match in matches for file in (_walk(match, seen) if match.is_dir() else [match]))
