@@ -79,6 +79,13 @@ def test_three_slices_are_not_colour(tmp_path, grey, options):
     assert np.array_equal(io.read(tmp_path / "a.tif").array, volume[None])
 
 
+@pytest.mark.parametrize(("count", "metadata"), [(3, {"spacing": 2, "unit": "um"}), (9, {})])
+def test_slices_that_a_script_saved_as_channels_are_a_stack(tmp_path, grey, count, metadata):
+    volume = np.stack([grey + step for step in range(count)])
+    tifffile.imwrite(tmp_path / "a.tif", volume, imagej=True, metadata=metadata)
+    assert np.array_equal(io.read(tmp_path / "a.tif").array[0], volume)
+
+
 def test_slices_appended_one_by_one_are_a_stack(tmp_path, grey):
     for step in range(4):
         tifffile.imwrite(tmp_path / "a.tif", grey + step, append=True)

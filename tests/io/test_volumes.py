@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from vesselflow import io
 from vesselflow.errors import InputError
 
-shapes = st.tuples(st.integers(1, 7), st.integers(1, 7), st.integers(2, 7))
+shapes = st.tuples(st.integers(1, 7), st.integers(2, 7), st.integers(1, 7))
 spacings = st.tuples(*[st.floats(0.01, 20)] * 3)
 seeds = st.integers(0, 2**16)
 VOLUME = np.random.default_rng(0).integers(0, 250, (5, 7, 9), dtype=np.uint8)

@@ -53,7 +53,7 @@ def open_nifti(path: Path) -> Header:
         return array
 
     colours = len(dtype.names or ())
-    rgb = colours > 0 and channels == 1
+    rgb = channels == 1 if colours else sizes[3:] == (1, 3) and dtype == np.uint8  # the latter is how ITK saves it
     return Header(
         geometry, decode, channels * (colours or 1), 1 if colours else dtype.itemsize, rgb, rgb and colours == 4
     )

@@ -67,7 +67,7 @@ def identity(path: Path) -> Path:
 def image_files(spec: str, within: Iterable[Path] = ()) -> list[Path]:
     """As `matching_files`, less those that are no images. A file named outright is always tried."""
     files = matching_files(spec, within)
-    if not files and not Path(spec).is_dir():
+    if not files and not os.path.lexists(spec):
         problem = "matches nothing" if glob.has_magic(spec) else "does not exist"
         raise InputError(f"{spec}: {problem}; check the path")
     return files if files == [Path(spec)] else [file for file in files if format_of(file)]

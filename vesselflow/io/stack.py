@@ -37,7 +37,9 @@ def gather(slices: Iterator[np.ndarray], count: int) -> np.ndarray:
     volume = np.empty((len(first), count, *first.shape[1:]), first.dtype)
     volume[:, 0] = first
     for index, pixels in enumerate(slices, start=1):
-        dtype = np.result_type(volume.dtype, pixels.dtype)
+        # Slices rescaled to int32 and to float32 would meet in float64, at twice the memory.
+        floats = [each for each in (volume.dtype, pixels.dtype) if each.kind == "f"]
+        dtype = np.result_type(*(floats or (volume.dtype, pixels.dtype)))
         if dtype != volume.dtype or len(pixels) > len(volume):
             wider = np.empty((max(len(pixels), len(volume)), *volume.shape[1:]), dtype)
             wider[:, :index] = volume[:, :index]

@@ -14,7 +14,7 @@ _DATA_KEYS = ("elementdatafile", "datafile")
 
 def _fields(path: Path) -> tuple[dict[str, str], list[str]]:
     """The fields, keyed in lower case without spaces, and the lines that follow the one that names the data."""
-    lines = head(path, _LONGEST_HEADER).decode("utf-8-sig", "surrogateescape").split("\n")
+    lines = head(path, _LONGEST_HEADER).decode("utf-8-sig", "surrogateescape").splitlines()
     fields: dict[str, str] = {}
     rest: list[str] = []
     for number, line in enumerate(lines):

@@ -21,7 +21,7 @@ from vesselflow.io.header import Header, upright, upright_order
 logger = logging.getLogger(__name__)
 
 _UNNAMED_AXES = "IQ"  # tifffile's letters for pages whose meaning the file does not state
-_MOST_CHANNELS = 7  # ImageJ's limit for a composite. More are slices that a script saved without naming the axes.
+_MOST_CHANNELS = 7  # ImageJ's limit for a composite.
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # their decoder turns YCbCr into RGB
 _CUT_SHORT = "the file ends before its last page does; copy or export it again"
 
@@ -67,13 +67,16 @@ def _check_whole(tiff: Any, parts: list[Any]) -> None:
                 raise InputError(_CUT_SHORT)
 
 
-def _depth_axis(axes: str, shape: tuple[int, ...], rgb: bool) -> int | None:
+def _depth_axis(axes: str, shape: tuple[int, ...], rgb: bool, imagej: dict[str, Any]) -> int | None:
+    """Scripts that do not name their axes save slices as channels. Their number or a slice spacing gives them away."""
     others = [index for index, axis in enumerate(axes) if axis not in "YX" and shape[index] > 1]
     for letters in ("Z", _UNNAMED_AXES):
         if found := [index for index in others if axes[index] in letters]:
             return max(found, key=shape.__getitem__)
-    if len(others) == 1 and axes[others[0]] in "CS" and shape[others[0]] > _MOST_CHANNELS and not rgb:
-        return others[0]
+    if len(others) == 1 and axes[others[0]] in "CS" and not rgb:
+        spaced = "spacing" in imagej and imagej.get("mode") == "grayscale" and "Ranges" not in imagej
+        if spaced or shape[others[0]] > _MOST_CHANNELS:
+            return others[0]
     return None
 
 
@@ -121,7 +124,7 @@ def open_tiff(path: Path) -> Header:
         )
         if not rgb and page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE):
             raise InputError(f"its colours are {PHOTOMETRIC(page.photometric).name}; save it as RGB or grey")
-        depth = _depth_axis(axes, shape, rgb)
+        depth = _depth_axis(axes, shape, rgb, tiff.imagej_metadata or {})
         spatial = [*([] if depth is None else [depth]), axes.index("Y"), axes.index("X")]
         reader = _ome_spacing if tiff.is_ome else _imagej_spacing if tiff.is_imagej else None
         spacing, unit = reader(tiff, len(spatial)) if reader else (None, PIXELS)
@@ -168,6 +171,8 @@ def write_tiff(path: Path, array: np.ndarray, geometry: Geometry, software: str)
         options |= {"imagej": True, "ome": False}
         if sizes:
             options["resolution"] = (1 / sizes["X"], 1 / sizes["Y"])
-            metadata |= {"unit": geometry.unit.replace(PIXELS, "pixel"), "spacing": sizes.get("Z", 1.0)}
+            metadata["unit"] = geometry.unit.replace(PIXELS, "pixel")
+        if "Z" in sizes:
+            metadata["spacing"] = sizes["Z"]
     slices = array.reshape(len(array), -1, *array.shape[-2:]).swapaxes(0, 1)
     tifffile.imwrite(path, slices, photometric="minisblack", metadata=metadata, software=software, **options)
