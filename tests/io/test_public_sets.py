@@ -44,3 +44,8 @@ def test_real_series_agree_with_itks_series_reader(real_data, name):
     assert np.array_equal(scan.array[0], sitk.GetArrayFromImage(truth))
     assert scan.geometry.spacing == pytest.approx(truth.GetSpacing()[::-1])
     assert scan.geometry.affine[:3, 3] * [-1, -1, 1] == pytest.approx(truth.GetOrigin())
+
+
+def test_an_angiogram_with_a_zeroed_background_is_not_a_mask(real_data):
+    with pytest.raises(InputError, match="not a mask"):
+        io.read_mask(real_data("niivue") / "chris_MRA.nii.gz")

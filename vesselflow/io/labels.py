@@ -59,8 +59,8 @@ def _is_nearly_binary(values: np.ndarray, low: float, high: float) -> bool:
     edges = sum(_count(line[1:] != line[:-1]) for line in _along_y_and_x(above(0.5)))
     shaded = _count(above(0.1)) - _count(above(0.8))
     # A clean scan can pass that test too, but its noise leaves neither end of the range crowded.
-    crowded = _count(above(0.95)) >= 0.3 * foreground or _count(above(0)) - foreground <= 0.3 * values.size
-    return crowded and shaded <= min(_WIDEST_EDGE * edges, 3 * foreground, 0.3 * values.size)
+    crowded = _count(above(0.95)) >= 0.3 * foreground or _count(above(0)) - foreground <= 0.1 * values.size
+    return crowded and shaded <= min(_WIDEST_EDGE * edges, 2 * foreground, 0.3 * values.size)
 
 
 def _labels(values: np.ndarray) -> np.ndarray | None:
