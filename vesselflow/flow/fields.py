@@ -146,3 +146,21 @@ def read_flow(raw: Tensor, dims: int) -> Flow:
     opening = raw[:, 1:2] - 2  # an untrained network starts with the fork nearly closed
     turns = MAX_TURN * torch.cat([(opening + side).sigmoid(), -(opening - side).sigmoid()], 1)
     return Flow(axis, normals, low * (high / low) ** raw[:, :1].sigmoid(), read_stem(raw, axis), turns)
+
+
+def encode_flow(radius: Tensor, direction: Tensor, branches: Tensor, fork: Tensor) -> Tensor:
+    """The (N, field_channels) raw values that `read_flow` decodes to the given fields.
+
+    `radius` and the boolean `fork` are (N,), `direction` is (N, d) and `branches` (N, 2, d). Away from a fork
+    the stem could be on either side, so the lean is zero there.
+    """
+    low, high = RADIUS_RANGE
+    size = ((radius / low).log() / math.log(high / low)).logit(0.03)
+    along = (branches * direction[:, None]).sum(2)
+    turns = ((-along).clamp(-1, 1).acos() / MAX_TURN).logit(0.04)
+    spread = branches[:, 0] - branches[:, 1]
+    across = unit(spread - dot(spread, direction) * direction) * fork[:, None]
+    lean = (2 * direction + (turns[:, :1] - turns[:, 1:]) / 2 * across) * fork[:, None]
+    rows, columns = torch.triu_indices(direction.shape[1], direction.shape[1])
+    matrix = 2 * direction[:, rows] * direction[:, columns] + 0.7 * across[:, rows] * across[:, columns]
+    return torch.cat([size[:, None], turns.mean(1, keepdim=True) + 2, lean, matrix], 1)

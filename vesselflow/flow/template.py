@@ -34,8 +34,11 @@ class TubeTemplate(nn.Module):
         reach: float = 2.0,
         stations: Sequence[float] = (0.5, 1.5),
         spokes: int = 4,
+        lead: float = 1.5,
+        noise: float = 0.01,
     ) -> None:
         super().__init__()
+        self.lead, self.noise = lead, noise
         values = torch.tensor(profile, dtype=torch.float32)
         if len(values) < 2 or values.std() == 0:
             raise ValueError(f"a template's profile must vary, got {tuple(profile)}")
@@ -66,8 +69,9 @@ class TubeTemplate(nn.Module):
         """
         size = at.new_tensor(image.shape[2:])[:, None]
         origin = ((2 * at + 1) / size - 1)[:, None, None].expand(-1, arms.shape[1], -1, -1, -1)
-        frame = torch.cat([arms[:, :, None], normals], 2) * (2 * radius / size)[:, None, None]
-        frame = torch.cat([origin, frame], 2).flip(3).permute(0, 3, 1, 2, 4)
+        along = arms[:, :, None] * (2 * (radius + self.lead) / size)[:, None, None]
+        across = normals * (2 * radius / size)[:, None, None]
+        frame = torch.cat([origin, along, across], 2).flip(3).permute(0, 3, 1, 2, 4)
         values = sample_normalised(image, self.offsets @ frame)[:, 0]
         linear = torch.cat([self.weights, self.sides]) @ values
         return torch.cat([linear, self.sides @ values.square()], 2).unflatten(2, (3, -1))

@@ -1,0 +1,121 @@
+"""Training scenes: drawn tubes and decoys over a background, with their exact truth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vesselflow.drawing.decoys import draw_decoys, log_uniform, smooth_noise
+from vesselflow.drawing.style import Style
+from vesselflow.drawing.tubes import Tubes, draw_tubes
+from vesselflow.grids import blur, resample
+
+CANVAS = {2: 224, 3: 72}
+CANVASES = {2: 16, 3: 8}
+SHARES = {2: (0.04, 0.25), 3: (0.01, 0.12)}  # too few tubes teach nothing, and too many merge
+
+
+@dataclass(frozen=True)
+class Scene:
+    image: Tensor
+    cover: Tensor  # of the drawn tubes
+    nearest: Tensor  # rows of `tubes.fields`
+    tubes: Tubes
+
+
+class Studio:
+    """Keeps a stock of drawn canvases, so that a scene costs only a few crops and sums.
+
+    Args:
+        rng: the source of all randomness.
+        size: of a scene.
+        shares: the real vessels' shares of the images, which the canvases follow.
+    """
+
+    def __init__(self, rng: np.random.Generator, size: Sequence[int], shares: Sequence[float]) -> None:
+        self.rng, self.size, self.dims = rng, tuple(size), len(size)
+        shape = [max(CANVAS[self.dims], n) for n in size]
+        count = CANVASES[self.dims]
+        wanted = np.clip(rng.choice(shares, count) * np.exp(rng.uniform(-0.7, 0.4, count)), *SHARES[self.dims])
+        self.tubes = [draw_tubes(rng, shape, share) for share in wanted]
+        self.decoys = [draw_decoys(rng, shape) for _ in range(count)]
+        self.grain = [smooth_noise(rng, shape, cell) for cell in (1.5, 2.2, 3.5)]
+        self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
+        self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
+
+    def _window(self, shape: Sequence[int]) -> tuple[slice, ...]:
+        starts = self.rng.integers(0, np.subtract(shape, self.size) + 1)
+        return tuple(slice(start, start + n) for start, n in zip(starts, self.size))
+
+    def _cut(self, stock: Sequence[Tensor]) -> Tensor:
+        canvas = stock[self.rng.integers(len(stock))]
+        return canvas[self._window(canvas.shape)]
+
+    def _sometimes(self, odds: float, low: float, high: float) -> float:
+        return self.rng.uniform(low, high) if self.rng.random() < odds else 0.0
+
+    def _blur(self, image: Tensor, sigma: float) -> Tensor:
+        return blur(image, max(0.1, round(sigma, 1)), self.dims)
+
+    def _noise(self, level: float) -> Tensor:
+        """White or grainy noise, at times skewed as counts or clipped values are."""
+        white = self.rng.choice([0.0, self.rng.random(), 1.0], p=[0.2, 0.4, 0.4])
+        noise = self._cut(self.white) * white**0.5 + self._cut(self.grain) * 0.7 * (1 - white) ** 0.5
+        return (noise.clamp(min=self.rng.uniform(-1, 0.3)) * 1.5 if self.rng.random() < 0.25 else noise) * level
+
+    def _tubes(self, contrast: float, sigma: float) -> Scene:
+        tubes = self.tubes[self.rng.integers(len(self.tubes))]
+        window = max((self._window(tubes.ink.shape) for _ in range(2)), key=lambda w: bool(tubes.cover[w].any()))
+        shading = self._cut(self.shading) * self.rng.uniform(0, 0.35)
+        speckle = self._cut(self.grain) * self._sometimes(0.3, 0, 0.5)
+        ink = self._blur(tubes.ink[window] * (shading + speckle).exp_(), sigma) * contrast
+        if glow := self._sometimes(0.25, 0, 0.5):  # light from out of focus
+            ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
+        return Scene(ink, tubes.cover[window], tubes.nearest[window], tubes)
+
+    def _clutter(self, contrast: float) -> Tensor:
+        clutter = self._cut(self.decoys) * contrast * self._sometimes(0.7, 0.3, 1.2)
+        if shadow := self._sometimes(0.15, 0.2, 0.7):  # dark tubes, as in the choroid: the gaps between are bright
+            other = self._blur(self._cut([tubes.ink for tubes in self.tubes]), self.rng.choice([1, 1.5, 2.5]))
+            clutter -= (other - other.mean()) * shadow * min(contrast, 5)
+        return clutter
+
+    def over(self, ground: Tensor, style: Style) -> Scene:
+        """Tubes that resemble the real ones, on a crop of a real image."""
+        contrast = style.contrast * log_uniform(self.rng, 0.7, 2.2)
+        scene = self._tubes(contrast, style.blur * log_uniform(self.rng, 0.5, 1.3))
+        scene.image.add_(ground * self.rng.uniform(0.7, 1.4) + self._clutter(contrast * 0.7))
+        scene.image.add_(self._noise(self._sometimes(0.5, 0, 0.4)) - self.rng.uniform(-0.2, 0.5))
+        return scene
+
+    def invented(self) -> Scene:
+        """A scene of any modality, with nothing real in it."""
+        contrast = log_uniform(self.rng, 2, 32)
+        scene = self._tubes(contrast, log_uniform(self.rng, 0.25, 1.3))
+        if self.rng.random() < 0.08:
+            scene = Scene(scene.image * 0, scene.cover * 0, scene.nearest, scene.tubes)
+        level = log_uniform(self.rng, 0.25, 1.0 + contrast / 15) * (contrast < 15 or self.rng.random() < 0.8)
+        shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
+        image = scene.image + self._clutter(contrast) + self._noise(level) * shot
+        image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
+        if self.dims == 3 and self.rng.random() < 0.3:  # thick slices
+            thick = list(self.size)
+            thick[self.rng.integers(3)] = round(self.size[0] / self.rng.uniform(1.3, 3))
+            image = resample(resample(image, thick), self.size)
+        return Scene(image, scene.cover, scene.nearest, scene.tubes)
+
+    def disturbed(self, ground: Tensor) -> Tensor:
+        """A real crop made harder, so that a student learns more than its teacher knew."""
+        image = torch.lerp(ground, self._blur(ground, 1.0), self.rng.uniform(-0.3, 0.7))
+        image *= (self._cut(self.shading) * 0.15 + self.rng.uniform(-0.6, 0.4)).exp_()
+        return image + self._noise(self.rng.uniform(0, 0.4)) + self._cut(self.decoys) * self._sometimes(0.3, 0.5, 3)
+
+
+def phantom(shape: Sequence[int], seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A float32 image of bright drawn vessels in noise, and its boolean mask."""
+    rng = np.random.default_rng(seed)
+    tubes = draw_tubes(rng, shape, SHARES[len(shape)][0] * 2)
+    image = blur(tubes.ink, 0.5, len(shape)).numpy() + rng.normal(0, 0.04, shape)
+    return image.astype(np.float32), (tubes.cover > 0.5).numpy()
