@@ -92,18 +92,19 @@ def score_speed(root: Path) -> None:
     timed("DRIVE 21", load(root / "DRIVE/training/1st_manual/21_manual1.gif"))
     timed("HRF 01_h", load(root / "HRF/manual1/01_h.tif"))
     timed("TubeTK 003", tubetk(root)[0], TUBETK_SPACING)
+    timed("vesselNN lowerRes", load(next(root.glob("vesselNN/labels/*lowerRes*"))), (5, 1.59, 1.59))
 
 
 def score_scaling() -> None:
     print("Scaling on lattices of vessels 3 wide and 16 apart, median of three")
     for ndim, cells in ((2, 22), (2, 71), (2, 224), (3, 7), (3, 15), (3, 32)):
         on_line = [axis % 16 // 3 == 3 for axis in np.ogrid[(slice(16 * cells + 4),) * ndim]]
-        timed(f"{ndim}D", sum(axis.astype(np.uint8) for axis in on_line) >= ndim - 1)
+        timed(f"{ndim}D", np.asarray(sum(axis.astype(np.uint8) for axis in on_line) >= ndim - 1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("root", type=Path, help="holds DRIVE, DRIVE_junctions, HRF and TubeTK")
+    parser.add_argument("root", type=Path, help="holds DRIVE, DRIVE_junctions, HRF, TubeTK and vesselNN")
     parser.add_argument("--masks", type=Path)
     parser.add_argument("--half", choices=("training", "test"), default="test")
     parser.add_argument("--only", choices=("junctions", "tubetk", "speed", "scaling"))

@@ -37,8 +37,8 @@ def zone_figures(
     components = total(component_zone[component_zone >= 0])
 
     length = total(zone, paths.steps)
-    winding = tortuosity(paths)[paths.path]
-    open_steps = np.where(np.isnan(winding), 0, paths.steps)
+    open_steps = np.where(paths.chords[paths.path] > 0, paths.steps, 0)
+    chord_shares = open_steps / np.nan_to_num(tortuosity(paths), nan=1)[paths.path]
     by_zone = np.split(paths.positions[np.argsort(zone, kind="stable")], np.cumsum(total(zone))[:-1])
     smallest = SMALLEST_BOX * frame.relative_spacing.max()
     return {
@@ -52,7 +52,7 @@ def zone_figures(
         "density": vessel_voxels / voxels,
         "length_density": length * frame.scale / (voxels * voxel_size),
         "calibre_mean": 2 * frame.scale * ratio(total(zone, paths.steps * lines.radius), length),
-        "tortuosity_mean": ratio(total(zone, open_steps * np.nan_to_num(winding)), total(zone, open_steps)),
+        "tortuosity_mean": ratio(total(zone, open_steps), total(zone, chord_shares)),
         "fractal_dimension": np.array([box_dimension(points, smallest) for points in by_zone]),
     }
 

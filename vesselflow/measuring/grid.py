@@ -10,6 +10,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 OUTSIDE, FREE, TAKEN, MARKED = range(4)  # states of a voxel
+BATCH = 1 << 14  # voxels whose intermediate values fit the cache
+PINHOLE = 3  # voxels in the largest hole that is taken for noise, not for the inside of a loop
 
 
 def label_components(count: int, links: np.ndarray) -> np.ndarray:
@@ -48,19 +50,20 @@ class Cells:
 class Grid:
     """The bounding box of a mask that is not empty. A voxel is a flat index into that box with a margin of one.
 
-    A position is an index into the whole mask times `spacing`.
+    A position is an index into the whole mask times `spacing`. The mask's `pinholes` are filled.
     """
 
     def __init__(self, mask: np.ndarray, spacing: np.ndarray) -> None:
         self.ndim, self.shape, self.spacing = mask.ndim, mask.shape, spacing
-        shadow = mask.any(axis=0)
+        shadow = np.asarray(mask.any(axis=0))
         filled = [mask.any(axis=tuple(range(1, mask.ndim)))]
         filled += [shadow] if mask.ndim == 2 else [shadow.any(axis=1), shadow.any(axis=0)]
         box = tuple(slice(at[0], at[-1] + 1) for at in map(np.flatnonzero, filled))
-        self.cropped = np.not_equal(mask[box], 0, order="C")
         self._origin = np.array([side.start - 1 for side in box])
 
-        padded = np.pad(self.cropped, 1)
+        padded = np.zeros([side.stop - side.start + 2 for side in box], bool)
+        self.cropped = padded[(slice(1, -1),) * mask.ndim]  # shares its memory with the states: read it before `grow`
+        np.not_equal(mask[box], 0, out=self.cropped)
         self._strides = np.array(padded.strides)
         self.voxels = np.flatnonzero(padded)
         self._state = padded.ravel().view(np.uint8)
@@ -68,34 +71,83 @@ class Grid:
         steps = sorted(product((-1, 0, 1), repeat=mask.ndim), key=lambda s: (np.abs(s).sum(), np.abs(s) @ spacing))
         self._steps = np.array(steps[1:])
         self._offsets = self._steps @ self._strides
+        self._faces = self._offsets[: 2 * mask.ndim]
+
+        rim = np.concatenate([voxels + offset for voxels, offset in zip(self._exposed(), self._faces)])
+        tunnels = self._fill_tunnels(rim) if mask.ndim == 3 else rim[:0]
+        self.pinholes = np.union1d(tunnels, self._fill_holes(rim[self._state[rim] == OUTSIDE]))
+        self.voxels = np.insert(self.voxels, np.searchsorted(self.voxels, self.pinholes), self.pinholes)
+
+    def _exposed(self) -> list[np.ndarray]:
+        """For each face, the voxels that have background behind it."""
+        return [self.voxels[self._state[self.voxels + offset] == OUTSIDE] for offset in self._faces]
+
+    def _open_faces(self, voxels: np.ndarray) -> np.ndarray:
+        count = np.zeros(len(voxels), np.uint8)
+        for offset in self._faces:
+            count += self._state.take(voxels + offset, mode="clip") == OUTSIDE
+        return count
+
+    def _fill_tunnels(self, rim: np.ndarray) -> np.ndarray:
+        """Closes tunnels a voxel wide, which bumps leave. Four walls touch already, so this joins nothing."""
+        filled = []
+        for _ in range(PINHOLE):
+            filled.append(rim[self._open_faces(rim) <= 2])
+            self._state[filled[-1]] = FREE
+            rim = np.unique(filled[-1][:, None] + self._faces)
+            rim = rim[self._state[rim] == OUTSIDE]
+        return np.concatenate(filled)
+
+    def _fill_holes(self, rim: np.ndarray) -> np.ndarray:
+        """Closes pinholes. They are all `rim`: they touch no background that does not itself touch the mask."""
+        self._state[rim] = MARKED
+        tight = np.unique(rim[self._open_faces(rim) == 0])
+        self._state[rim] = OUTSIDE
+        self._state[tight] = MARKED
+        leaks = self._open_faces(tight)
+        self._state[tight] = OUTSIDE
+        links = self.links(tight)
+        hole = label_components(len(tight), links[:, np.isin(tight[links[1]] - tight[links[0]], self._faces)])
+        filled = tight[((np.bincount(hole) <= PINHOLE) & (np.bincount(hole, leaks) == 0))[hole]]
+        self._state[filled] = FREE
+        return filled
 
     def voxels_of(self, part: np.ndarray) -> np.ndarray:
         """The voxels that are set in an array shaped like `cropped`."""
         return (np.stack(np.unravel_index(np.flatnonzero(part), part.shape), -1) + 1) @ self._strides
 
-    def indices(self, voxels: np.ndarray) -> np.ndarray:
-        """(n, ndim) indices into the whole mask."""
-        indices = np.empty((self.ndim, len(voxels)), np.intp)
-        for axis, stride in enumerate(self._strides):
-            indices[axis] = voxels // stride
-            voxels = voxels - indices[axis] * stride
-        indices += self._origin[:, None]
-        return indices.T
-
     def positions(self, voxels: np.ndarray) -> np.ndarray:
-        return self.indices(voxels) * self.spacing
+        """(n, ndim), laid out axis by axis."""
+        positions = np.empty((self.ndim, len(voxels)))
+        for start in range(0, len(voxels), BATCH):
+            rest = voxels[start : start + BATCH]
+            for axis, stride in enumerate(self._strides):
+                index = rest // stride
+                rest = rest - index * stride
+                positions[axis, start : start + BATCH] = (index + self._origin[axis]) * self.spacing[axis]
+        return positions.T
 
-    def depth(self, positions: np.ndarray) -> np.ndarray:
-        """The distance to the mask's surface: the radius of the largest ball that fits there."""
-        return self._surface.query(positions)[0]
+    def surrounded(self, voxels: np.ndarray, distance: np.ndarray) -> np.ndarray:
+        """Whether there is mask at that distance from each voxel along every axis: a quick hint of its depth."""
+        inside = np.ones(len(voxels), bool)
+        for stride, step in zip(self._strides, self.spacing):
+            jump = np.ceil(distance / step).astype(np.intp) * stride
+            for probe in (voxels - jump, voxels + jump):
+                inside &= self._state.take(probe, mode="clip") != OUTSIDE
+        return inside
+
+    def depth(self, positions: np.ndarray, slack: float = 0) -> np.ndarray:
+        """The distance to the mask's surface: the radius of the largest ball that fits there, or `slack` times more."""
+        return self._surface.query(positions, eps=slack)[0]
 
     @cached_property
     def _surface(self) -> KDTree:
-        faces = [
-            self.positions(self.voxels[self._state[self.voxels + offset] == OUTSIDE]) + step * self.spacing / 2
-            for step, offset in zip(self._steps[: 2 * self.ndim], self._offsets)
-        ]
-        return KDTree(np.concatenate(faces), leafsize=64, balanced_tree=False, compact_nodes=False)
+        exposed = self._exposed()
+        faces, start = np.empty((sum(map(len, exposed)), self.ndim)), 0
+        for step, voxels in zip(self._steps, exposed):
+            np.add(self.positions(voxels), step * self.spacing / 2, out=faces[start : start + len(voxels)])
+            start += len(voxels)
+        return KDTree(faces, leafsize=128, balanced_tree=False, compact_nodes=False)
 
     def links(self, voxels: np.ndarray, shortcuts: bool = False) -> np.ndarray:
         """Pairs (2, n) of neighbours among sorted voxels. `shortcuts` keeps the diagonals that only cut a corner."""
@@ -116,7 +168,7 @@ class Grid:
         self._state[self.voxels] = FREE
         self._state[seeds] = TAKEN
         # Steps through faces give flat cells across a tube; diagonal steps only pick up what those cannot reach.
-        cells = self._flood(Cells(seeds, np.arange(len(seeds))), np.s_[:], 2 * self.ndim)
+        cells = self._flood(Cells(seeds, np.arange(len(seeds))), np.s_[:], len(self._faces))
         if len(cells.voxels) < len(self.voxels):
             beside = (self.unreached()[:, None] + self._offsets).ravel()
             cells = self._flood(cells, np.isin(cells.voxels, beside, kind="table"), len(self._offsets))

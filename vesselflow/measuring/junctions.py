@@ -8,7 +8,7 @@ from vesselflow.measuring.grid import dot, least_of_each
 from vesselflow.measuring.paths import Paths
 from vesselflow.measuring.topology import Network
 
-STRAIGHT_ON = np.radians(135)  # least angle between two arms of a vessel that passes through a crossing
+STRAIGHT_ON = np.radians(120)  # least angle between two arms of a vessel that passes through a crossing
 
 
 @dataclass(frozen=True)

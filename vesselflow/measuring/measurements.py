@@ -44,8 +44,10 @@ class Measurements:
     def radius_map(self) -> np.ndarray:
         """A float32 array of the mask's shape: the radius of the vessel at each of its voxels, and 0 outside."""
         radius = np.zeros(self._shape, np.float32)
-        if self._grid is not None:
-            radius[tuple(self._grid.indices(self._lines.mask_voxels).T)] = self._lines.mask_radius * self._scale
+        if (grid := self._grid) is not None:
+            values = self._lines.mask_radius * self._scale
+            for voxels, value in ((self._lines.mask_voxels, values), (grid.pinholes, 0)):
+                radius[tuple(np.rint(grid.positions(voxels) / grid.spacing).astype(np.intp).T)] = value
         return radius
 
     @cached_property
@@ -71,8 +73,8 @@ def measure(
     """Measures the vessels of a (y, x) or (z, y, x) mask, in which whatever is not 0 is vessel.
 
     `spacing` follows the array's axes and is in `unit`, by default mm; without it everything is in px. `affine` takes
-    the voxel index (x, y, z, 1) to RAS, in which positions are given; without it they are index times spacing. `regions` is
-    a map of whole numbers of the mask's shape, where 0 is no region.
+    the voxel index (x, y, z, 1) to RAS, in which positions are given; without it they are index times spacing.
+    `regions` is a map of whole numbers of the mask's shape, where 0 is no region.
     """
     mask = np.asarray(mask)
     unit = "px" if spacing is None else unit or "mm"

@@ -16,16 +16,19 @@ from skimage.morphology import skeletonize
 from vesselflow.measuring.grid import Grid, label_components, least_of_each, norm
 
 RESTORING_ROUNDS = 8  # each gives a lost subtree one more generation of branches
-NEIGHBOURHOOD = 32  # skeleton voxels that tell how wide a vessel is around a point
+NEIGHBOURS = 32  # skeleton voxels that tell how wide a vessel is around a point
 
 
-def spur_length(girth: np.ndarray) -> np.ndarray:
-    """How far from the axis, in units of the finest spacing, a bump may reach before it counts as a branch."""
-    return 2 * girth + 2
+def spur_length(girth: np.ndarray | float, step: np.ndarray | float = 1) -> np.ndarray:
+    """How far from a vessel's axis a bump may reach before it is a branch; `step` is a voxel's length that way."""
+    return 2 * np.add(girth, step)
 
 
 class Skeleton:
-    """Sorted `voxels` of a grid, with their `positions`, their `links` and the `cells` of the mask around them."""
+    """Sorted `voxels` of a grid, with their `positions`, their `links` and the `cells` of the mask around them.
+
+    A voxel's `reach` is the distance to the farthest part of its cell.
+    """
 
     def __init__(self, grid: Grid, voxels: np.ndarray) -> None:
         self.grid, self.voxels = grid, voxels
@@ -34,19 +37,19 @@ class Skeleton:
         self.cells = grid.grow(voxels)
         farthest = voxels.copy()
         farthest[self.cells.owners] = self.cells.voxels  # the last one written stays
-        self._reach = norm(grid.positions(farthest) - self.positions)
+        self.reach = norm(grid.positions(farthest) - self.positions)
 
     def girth(self, positions: np.ndarray) -> np.ndarray:
         """A rough radius of the vessel at points of the skeleton."""
         depth = self.grid.depth(positions)
-        return depth if self.grid.ndim == 2 else np.maximum(depth, self._usual_reach(self._around(positions)))
+        if self.grid.ndim == 2:
+            return depth
+        # In a flat vessel the skeleton can run along one edge, where the far edge says more than the near one.
+        reach = np.sort(self.reach[self._around(positions, NEIGHBOURS)])
+        return np.maximum(depth, 0.75 * reach[:, reach.shape[1] // 4])  # less, as the farthest voxel lies in a corner
 
-    def _around(self, positions: np.ndarray) -> np.ndarray:
-        return self._tree.query(positions, np.arange(min(NEIGHBOURHOOD, len(self.voxels))) + 1)[1]
-
-    def _usual_reach(self, around: np.ndarray) -> np.ndarray:
-        """In a flat vessel the skeleton can run along one edge, where the far edge says more than the near one."""
-        return 0.75 * np.sort(self._reach[around])[:, around.shape[1] // 4]  # the farthest voxel lies in a corner
+    def _around(self, positions: np.ndarray, count: int) -> np.ndarray:
+        return self._tree.query(positions, np.arange(min(count, len(self.voxels))) + 1)[1]
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -58,20 +61,24 @@ class Skeleton:
         bare = grid.unreached()
         seeds = bare[least_of_each(label_components(len(bare), grid.links(bare)), -grid.depth(grid.positions(bare)))]
 
+        step = grid.spacing.max()
         allowed = np.full(len(self.voxels), np.inf)
-        suspects = np.flatnonzero(self._reach > spur_length(np.array(0.5)))
-        allowed[suspects] = spur_length(grid.depth(self.positions[suspects]))
-        suspects = np.flatnonzero(self._reach > allowed)
+        suspects = np.flatnonzero(self.reach > spur_length(0.5, step))
+        suspects = suspects[~grid.surrounded(self.voxels[suspects], self.reach[suspects] / 2 - step)]
+        allowed[suspects] = spur_length(grid.depth(self.positions[suspects]), step)
+        suspects = np.flatnonzero(self.reach > allowed)
         if not len(suspects):
             return seeds
 
         # A far side is no lost branch if the vessel is about that wide all around, which a mere remnant cannot tell.
-        around = self._around(self.positions[suspects])
-        girth = np.maximum(grid.depth(self.positions[around[:, ::4]]).max(axis=1), self._usual_reach(around))
+        around = self._around(self.positions[suspects], 2 * NEIGHBOURS)
+        girth = np.maximum(
+            grid.depth(self.positions[around[:, ::8]]).max(axis=1), np.median(self.reach[around], axis=1)
+        )
         pieces = label_components(len(self.voxels), self.links)
-        remnant = 2 * np.bincount(pieces)[pieces[suspects]] < self._reach[suspects]
+        remnant = 2 * np.bincount(pieces)[pieces[suspects]] < self.reach[suspects]
         lost = np.zeros(len(self.voxels), bool)
-        lost[suspects] = remnant | (self._reach[suspects] > spur_length(girth))
+        lost[suspects] = remnant | (self.reach[suspects] > spur_length(girth, step))
         return np.concatenate([seeds, self._ways_beyond(allowed, lost)]) if lost.any() else seeds
 
     def _ways_beyond(self, allowed: np.ndarray, lost: np.ndarray) -> np.ndarray:
@@ -79,13 +86,13 @@ class Skeleton:
         grid, cells = self.grid, self.cells
         # A lost branch is shared among as many cells as it is wide, and must get one way only.
         involved = lost.copy()
-        for _ in range(NEIGHBOURHOOD // 4):
+        for _ in range(4):
             involved[self.links[:, involved[self.links].any(axis=0)]] = True
         members = np.flatnonzero(involved[cells.owners])
         members = members[np.argsort(cells.voxels[members])]
         voxels, owners = cells.voxels[members], cells.owners[members]
         positions = grid.positions(voxels)
-        depth, distance = grid.depth(positions), norm(positions - self.positions[owners])
+        depth, distance = grid.depth(positions, slack=0.5), norm(positions - self.positions[owners])
 
         far = np.flatnonzero(distance > allowed[owners])
         parts = label_components(len(far), grid.links(voxels[far]))

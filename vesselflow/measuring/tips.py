@@ -31,12 +31,15 @@ def find_tips(
         amount = np.bincount(tip, weights, count) + 1e-9
         middle = np.stack([np.bincount(tip, weights * axis, count) / amount for axis in offsets.T], -1)
         aside = middle - dot(middle, facing)[:, None] * facing
-        heading = normalised(facing + aside / np.maximum(reach - stretch / 2, 2 * voxel)[:, None])
+        # An arc turns by twice as much as its chord does.
+        bend = aside / np.maximum(reach - stretch / 2, 2 * voxel)[:, None]
+        heading = normalised(facing + 2 * bend)
 
-    fullness = amount * grid.spacing.prod() / stretch / cross_section(radius, grid.ndim)
-    setback = radius * np.clip((1 - fullness) / ROUND_TIP[grid.ndim], 0, 1)
+    shortfall = stretch - amount * grid.spacing.prod() / cross_section(radius, grid.ndim)
+    # Voxel steps take a little off any oblique tip, and at a radius of a voxel or two flat and round look alike.
+    setback = np.clip((shortfall - voxel / 5) / ROUND_TIP[grid.ndim], np.minimum(radius / 2, 1), radius)
     edges = np.where(facing > 0, np.array(grid.shape) - 0.5, -0.5) * grid.spacing
     to_edge = np.divide(edges - start, facing, out=np.full_like(start, np.inf), where=facing != 0).min(axis=1)
-    leaves = (to_edge < reach + 0.25)[:, None]
-    ends = np.where(leaves, np.clip(to_edge, 0, reach)[:, None] * facing, (reach - setback)[:, None] * heading)
-    return start + ends * (reach > setback)[:, None]
+    leaves = to_edge < reach + 0.25
+    along = np.maximum(np.where(leaves, np.minimum(to_edge, reach), reach - setback), 0)
+    return start + along[:, None] * (facing + bend * ~leaves[:, None])

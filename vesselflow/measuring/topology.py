@@ -9,7 +9,7 @@ from vesselflow.measuring.grid import dot, label_components, least_of_each, norm
 from vesselflow.measuring.paths import trace
 from vesselflow.measuring.skeleton import Skeleton, spur_length
 
-CROSSING_BEND = np.radians(30)  # most that a vessel may turn on either side of a crossing
+CROSSING_BEND = np.radians(35)  # most that a vessel may turn on either side of a crossing
 SHALLOWEST_CROSSING = np.radians(20)
 TIDYING_ROUNDS = 10
 
@@ -83,8 +83,12 @@ def build_network(skeleton: Skeleton) -> Network:
 def _spurs(network: Network) -> np.ndarray:
     """Paths from a junction to a free end that hardly leave the vessel."""
     paths, degrees = network.paths, network.arm_degrees
-    lengths = np.tile(paths.lengths, 2)
-    short = (np.tile(paths.chords, 2) < spur_length(network.arm_radii)) & (lengths < 2 * spur_length(network.arm_radii))
+    skeleton, lengths = network.skeleton, np.tile(paths.lengths, 2)
+    # A flat vessel has spurs longer than its depth, but those are as wide as they are long.
+    own_reach = paths.total(skeleton.reach[np.searchsorted(skeleton.voxels, network.voxels[network.points])])
+    girth = np.maximum(network.arm_radii, np.tile(own_reach / paths.sizes, 2))
+    limit = spur_length(girth, np.tile(paths.lengths / (paths.sizes - 1), 2))
+    short = (np.tile(paths.chords, 2) < limit) & (lengths < 2 * limit)
     arms = np.flatnonzero((degrees > 2) & (np.roll(degrees, paths.count) == 1) & short)
     # A junction keeps its two longest arms, or round after round would wear a vessel down from its tip.
     arms = arms[np.lexsort((lengths[arms], network.arm_points[arms]))]
@@ -128,7 +132,7 @@ def _crossings(network: Network) -> np.ndarray:
     # The shallower the angle, the longer two vessels overlap.
     angle = np.arccos(np.clip(dot(directions[:, :, 0], directions[:, :, 1]), -1, 1)).min(axis=1)
     overlap = network.arm_radii[own].sum(axis=1) / np.tan(np.clip(angle, SHALLOWEST_CROSSING, np.pi / 2) / 2)
-    bridges = bridges[(straight > np.cos(CROSSING_BEND)) & (paths.lengths[bridges] < overlap + 2)]
+    bridges = bridges[(straight > np.cos(CROSSING_BEND)) & (paths.lengths[bridges] < overlap + 3)]
 
     # A fork belongs to one crossing at most: that with the shortest bridge.
     forks, claims = np.concatenate([start[bridges], end[bridges]]), np.tile(bridges, 2)
