@@ -1,11 +1,12 @@
 """Scores `vesselflow.measuring` on public data, and times it.
 
-    python -m scripts.score_measuring DATA_ROOT [--masks OUT] [--half test] [--only junctions|tubetk|speed|scaling]
+    python scripts/score_measuring.py DATA_ROOT [--masks OUT] [--half test] [--only junctions|tubetk|speed|scaling]
 
 OUT holds NAME_mask.png for the pictures of that half of DRIVE, as `vesselflow segment` writes them.
 """
 
 import argparse
+import os
 import time
 from pathlib import Path
 
@@ -75,14 +76,14 @@ def score_tubetk(root: Path) -> None:
 
 
 def timed(name: str, mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> None:
-    times = []
+    runs = []
     for _ in range(3):
-        start = time.process_time()
+        start, kernel_start = time.process_time(), os.times().system
         segments = measure(mask, spacing).summary["segments"]
-        times.append(time.process_time() - start)
-    seconds = float(np.median(times))
+        runs.append((time.process_time() - start, os.times().system - kernel_start))
+    seconds, kernel = sorted(runs)[1]
     print(
-        f"  {name}: {segments} segments in {seconds:.3f} s of CPU;"
+        f"  {name}: {segments} segments in {seconds:.3f} s of CPU ({kernel:.2f} s in the kernel);"
         f" {seconds / mask.size * 1e9:.0f} ns a voxel, {seconds / segments * 1e6:.1f} us a segment"
     )
 

@@ -62,6 +62,7 @@ def test_an_empty_mask_gives_zeros_and_headers(tmp_path, shape):
     assert set(result.summary.values()) == {"px", 0}
     assert result.regions["length"].tolist() == [0] and not result.radius_map().any()
     assert len(write_measurements(tmp_path, "a", result)) == 5
+    assert b"SPACE=LPS" in (tmp_path / "a_centrelines.vtk").read_bytes()
     assert "tortuosity" in (tmp_path / "a_segments.csv").read_text()
     assert len(networkx.read_graphml(tmp_path / "a_graph.graphml")) == 0
 

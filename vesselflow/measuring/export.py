@@ -37,7 +37,7 @@ def _polydata(measurements: Measurements) -> bytes:
         return f"{header}\n".encode() + values.astype(dtype).tobytes() + b"\n"
 
     blocks = [
-        b"# vtk DataFile Version 3.0\nvesselflow centrelines SPACE=RAS\nBINARY\nDATASET POLYDATA\n",
+        f"# vtk DataFile Version 3.0\ncentrelines SPACE={measurements.space}\nBINARY\nDATASET POLYDATA\n".encode(),
         block(f"POINTS {count} double", np.stack([points[axis] for axis in "xyz"], -1), ">f8"),
     ]
     if count:

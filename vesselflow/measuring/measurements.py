@@ -39,13 +39,18 @@ class Measurements:
     _shape: tuple[int, ...]
     _grid: Grid | None
     _lines: Centrelines
-    _scale: float
+    _frame: Frame
+
+    @property
+    def space(self) -> str:
+        """The convention of x, y and z. ITK and its viewers lay out an image that has no position along LPS."""
+        return "LPS" if self._frame.affine is None else "RAS"
 
     def radius_map(self) -> np.ndarray:
         """A float32 array of the mask's shape: the radius of the vessel at each of its voxels, and 0 outside."""
         radius = np.zeros(self._shape, np.float32)
         if (grid := self._grid) is not None:
-            values = self._lines.mask_radius * self._scale
+            values = self._lines.mask_radius * self._frame.scale
             for voxels, value in ((self._lines.mask_voxels, values), (grid.pinholes, 0)):
                 radius[tuple(np.rint(grid.positions(voxels) / grid.spacing).astype(np.intp).T)] = value
         return radius
@@ -112,7 +117,7 @@ def measure(
         mask.shape,
         grid,
         lines,
-        frame.scale,
+        frame,
     )
 
 

@@ -63,6 +63,10 @@ def failed(row: Row) -> bool:
     return row.get("status") != "ok"
 
 
+def is_empty(row: Row) -> bool:
+    return number(row.get("density")) == 0
+
+
 def figure_columns(rows: Sequence[Row]) -> list[str]:
     """The measurements among the columns or, for a run that did not measure, whatever numbers vary between cases."""
     values = defaultdict(set)
@@ -75,13 +79,13 @@ def figure_columns(rows: Sequence[Row]) -> list[str]:
 
 
 def distributions(rows: Sequence[Row], columns: Sequence[str]) -> list[Distribution]:
-    """Pictures are never pooled with volumes, nor one unit with another."""
+    """Pictures are never pooled with volumes, nor one unit with another. The zeros of empty masks are left out."""
     pools = defaultdict(list)
     for case, row in enumerate(rows):
         kind = "" if number(row.get("length")) is None else "2D" if number(row.get("volume")) is None else "3D"
         group = ", ".join(filter(None, (kind, str(row.get("unit") or ""))))
         for column in columns:
-            if not failed(row) and (value := number(row.get(column))) is not None:
+            if not (failed(row) or is_empty(row)) and (value := number(row.get(column))) is not None:
                 pools[column, group].append((case, value))
     return [Distribution(*key, *map(np.array, zip(*pool))) for key, pool in pools.items()]
 

@@ -22,6 +22,7 @@ from vesselflow.report.cohort import (
     distributions,
     failed,
     figure_columns,
+    is_empty,
     number,
     outliers,
     title,
@@ -40,12 +41,12 @@ def write_report(folder: str | Path, rows: Iterable[Row]) -> Path:
     def urgency(case: int) -> tuple[bool, bool, float]:
         return (
             not failed(rows[case]),
-            not _is_empty(rows[case]),
+            not is_empty(rows[case]),
             -max(map(abs, apart.get(case, {}).values()), default=0),
         )
 
     failures = sum(map(failed, rows))
-    flagged = sum(case in apart or _is_empty(row) for case, row in enumerate(rows))
+    flagged = sum(case in apart or is_empty(row) for case, row in enumerate(rows))
     page = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
         version=__version__,
         counts=f"{len(rows):,} {'case' if len(rows) == 1 else 'cases'}: {failures:,} failed, {flagged:,} to check",
@@ -57,10 +58,6 @@ def write_report(folder: str | Path, rows: Iterable[Row]) -> Path:
     with atomic_path(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
     return path
-
-
-def _is_empty(row: Row) -> bool:
-    return number(row.get("density")) == 0
 
 
 def _shown(value: object) -> str:
@@ -78,7 +75,7 @@ def _case(row: Row, columns: Sequence[str], scores: dict[str, float]) -> str:
         picture = f'<a href="{address}"><img src="{address}" loading="lazy" alt="overlay"></a>'
 
     reasons = [f"{'high' if score > 0 else 'low'} {title(column).lower()}" for column, score in scores.items()]
-    reasons = ["no vessel found"] if _is_empty(row) else reasons
+    reasons = ["no vessel found"] if is_empty(row) else reasons
     state = "failed" if failed(row) else "check" if reasons else "ok"
     message = "; ".join(filter(None, [str(row.get("message") or ""), ", ".join(reasons)]))
     details = "".join(

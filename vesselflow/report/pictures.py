@@ -100,6 +100,7 @@ def _panel(
     if radius is None:
         paint = Image.new("RGB", size, MASK_COLOUR)
     else:
+        picture = picture.convert("L").convert("RGB")  # or a red fundus would swallow the red end of the scale
         mean_radius = _resized(np.where(inside, radius, 0), size) / np.where(cover > 0, cover, 1)
         paint = Image.fromarray(_palette()[_levels(mean_radius, radius_limits)])
     # The root keeps vessels visible that are thinner than a pixel of the shrunken picture.
