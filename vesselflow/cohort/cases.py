@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from tqdm import tqdm
 from vesselflow import __version__
 from vesselflow.cohort.ledger import LEDGER, Entry, Ledger, Record
 from vesselflow.cohort.names import assign_names, owner
-from vesselflow.cohort.summary import REPORT, RUNS, SUMMARY, Row, record_run, row_of, still_stands, write_summary
+from vesselflow.cohort.summary import REPORT, SUMMARY, Row, record_run, row_of, still_stands, write_summary
 from vesselflow.errors import InputError
 from vesselflow.io import Source, pair
 from vesselflow.io.formats import split_name
@@ -54,6 +54,7 @@ class Case:
     name: str
     region: Source | None
     key: str = ""
+    failure: str = NOT_DONE  # for the summary, should the folder have no record of the case
     superseded: dict[str, Path] = field(default_factory=dict)  # earlier outputs, kept until new ones are written
 
 
@@ -80,12 +81,13 @@ class Cohort:
     ) -> None:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder}: is a file; name a folder for the outputs")
-        self.job, self.folder, self.ledger, self.lead = job, folder, Ledger(folder), True
+        self.job, self.folder, self.ledger = job, folder, Ledger(folder)
         self.outputs = {*outputs, "overlay"} if job == "segment" and "measurements" in outputs else set(outputs)
         partners = {} if regions is None else pair(sources, regions, stack=stack)
         inputs = [path for source in sources for path in source.paths]
         folders = {path.parent for path in inputs}
         self.protected = set(map(identity, [*inputs, *(f for spec in aside for f in matching_files(spec, folders))]))
+        self.rows: list[Row] = []  # how each case ended; only the lead process learns that
         names = assign_names(sources, self.ledger, self.outputs, self.protected)
         self.cases = [Case(source, name, partners.get(source.name)) for source, name in zip(sources, names)]
 
@@ -98,23 +100,29 @@ class Cohort:
         entry = self._entry(case)
         return entry if entry and entry.key == case.key and self.ledger.intact(entry) else None
 
+    def _done(self, case: Case) -> Entry | None:
+        entry = self._current(case)
+        return entry if entry and self.outputs <= set(entry.outputs) else None
+
     def pending(self, settings: Any) -> list[Case]:
         """The cases that are missing or stale under `settings`, which is anything that JSON can hold."""
         for case in self.cases:
             inputs = [source.fingerprint() for source in (case.source, case.region) if source]
             case.key = hashlib.sha256(json.dumps([__version__, settings, inputs], sort_keys=True).encode()).hexdigest()
-        return [c for c in self.cases if not ((entry := self._current(c)) and self.outputs <= set(entry.outputs))]
+        return [case for case in self.cases if not self._done(case)]
 
     @contextmanager
     def running(self, share: Sequence[Case], run: Mapping[str, Any], lead: bool = True) -> Iterator[None]:
         """Around the work on `share`. The `lead` process records the `run`, and writes the summary however it ends."""
-        self.lead = lead
         if lead:
             if not self.ledger.records:  # then these are someone else's
                 self.ledger.set_aside([SUMMARY, REPORT])
             record_run(
                 self.ledger, {"job": self.job, "inputs": len(self.cases), "outputs": sorted(self.outputs), **run}
             )
+            for case in self.cases:
+                if (entry := self._done(case)) and entry.row["input"] != case.source.label:  # it has been moved
+                    self._store(case, replace(entry, row=entry.row | self._row(case, "ok")))
             if (self.folder / SUMMARY).exists():  # a kill must not leave it vouching for what is being replaced
                 self._summarise()
         quiet = 0.1 if sys.stderr.isatty() else 10
@@ -129,8 +137,9 @@ class Cohort:
                 self.ledger = Ledger(self.folder)  # with the other ranks' records
                 self._summarise()
         if lead:
-            done = len(self.cases) - len(self._failures())
-            logger.info("%d of %d done, in %s (see %s and %s)", done, len(self.cases), self.folder, SUMMARY, RUNS)
+            done = sum(row["status"] == "ok" for row in self.rows)
+            index = self.folder / (REPORT if "measurements" in self.outputs else SUMMARY)
+            logger.info("%d of %d done; see %s", done, len(self.cases), index)
 
     def _row(self, case: Case, status: str, message: str = "") -> Row:
         return {"input": case.source.label, "status": status, "message": message, "name": case.name}
@@ -191,7 +200,8 @@ class Cohort:
             message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             message = " ".join(message.splitlines())
             message = message if message.startswith(case.source.label) else f"{case.source.label}: {message}"
-            with suppress(InputError):  # a folder that takes no record leaves the case "not done"
+            case.failure = message
+            with suppress(InputError):  # the disk may be full
                 self._withdraw(case)
                 message += f"; its earlier outputs are in {LEDGER}/stale" * bool(case.superseded)
                 self._store(case, Entry(self._row(case, "failed", message)))
@@ -199,25 +209,22 @@ class Cohort:
 
     def _outcome(self, case: Case) -> Row:
         entry = self._entry(case)
-        if entry and (not entry.key or (entry.key == case.key and self.outputs <= set(entry.outputs))):
-            return row_of(self.ledger.records[case.name])
-        return self._row(case, "failed", NOT_DONE)
+        if entry and entry.row["message"] != NOT_DONE and (not entry.key or self._done(case)):
+            record = self.ledger.records[case.name]
+            return row_of(record) | {column: entry.row[column] for column in ("status", "message")}
+        return self._row(case, "failed", case.failure)
 
     def _summarise(self) -> None:
-        rows = {case.name: self._outcome(case) for case in self.cases}
-        records = self.ledger.records.items()
-        earlier = [row_of(record) for name, record in records if name not in rows and still_stands(record, self.ledger)]
-        write_summary(self.folder, [*earlier, *rows.values()], "measurements" in self.outputs)
-
-    def _failures(self) -> list[str]:
-        return [row["message"] for row in map(self._outcome, self.cases) if row["status"] != "ok"]
+        self.rows = [self._outcome(case) for case in self.cases]
+        ours, records = {case.name for case in self.cases}, self.ledger.records.items()
+        earlier = [row_of(record) for name, record in records if name not in ours and still_stands(record, self.ledger)]
+        write_summary(self.folder, [*earlier, *self.rows], "measurements" in self.outputs)
 
     def masks(self) -> dict[str, Path]:
         """After the run, the mask of each case that succeeded."""
-        rows = map(self._outcome, self.cases)
-        return {row["name"]: (self.folder / row["mask"]).absolute() for row in rows if row["status"] == "ok"}
+        return {row["name"]: (self.folder / row["mask"]).absolute() for row in self.rows if "mask" in row}
 
     def check(self) -> None:
         """After the run, raises if any case failed."""
-        if self.lead:
-            raise_failures(self._failures(), len(self.cases), self.folder / SUMMARY)
+        failures = [row["message"] for row in self.rows if row["status"] != "ok"]
+        raise_failures(failures, len(self.rows), self.folder / SUMMARY)

@@ -22,8 +22,11 @@ def owner(source: Source) -> str:
     return f"{path.parent} ({source.kind}{''.join(re.findall(r'(?<= [(]series)[^ ]+(?=[)]$)', source.label))})"
 
 
-def _alternatives(source: Source) -> Iterator[str]:
+def _alternatives(source: Source, rival: Record | None) -> Iterator[str]:
     path = identity(source.paths[0])
+    suffix = split_name(path)[1]
+    if suffix and (rival is None or split_name(Path(rival.path))[1] != suffix):
+        yield source.name + suffix.replace(".", "_")
     folder = path.parent.name if source.kind == "file" else path.parent.parent.name
     yield f"{folder}_{source.name}"
     yield from (f"{source.name}_{number}" for number in itertools.count(2))
@@ -57,8 +60,7 @@ class _Folder:
         path = identity(source.paths[0])
         if record.owner == owner(source) or (path.name in record.files and path.parent == self.ledger.folder.resolve()):
             return True
-        moved = not Path(record.path).exists() and record.fingerprint == source.fingerprint()
-        return moved or (not Path(record.path).exists() and not record.files)
+        return not Path(record.path).exists() and (not record.files or record.fingerprint == source.fingerprint())
 
     def is_open(self, source: Source, name: str) -> bool:
         record = self.records.get(folded(name))
@@ -75,17 +77,18 @@ def assign_names(
     folder, earlier = _Folder(ledger, kinds, protected), defaultdict(list)
     for name, record in ledger.records.items():
         earlier[record.owner].append(name)
+        if not Path(record.path).exists():  # it may have been moved
+            earlier[record.fingerprint].append(name)
     names: dict[int, str] = {}
     taken: set[str] = set()
 
-    def others(source: Source) -> Iterator[str]:
-        rival = folder.records.get(folded(source.name))
-        suffix = split_name(source.paths[0])[1]
-        if suffix and (rival is None or split_name(Path(rival.path))[1] != suffix):
-            yield source.name + suffix.replace(".", "_")
-        yield from _alternatives(source)
+    def former(source: Source) -> list[str]:
+        return earlier.get(owner(source)) or earlier.get(source.fingerprint() if earlier else "", [])
 
-    for candidates in (lambda source: earlier[owner(source)], lambda source: [source.name], others):
+    def others(source: Source) -> Iterator[str]:
+        return _alternatives(source, folder.records.get(folded(source.name)))
+
+    for candidates in (former, lambda source: [source.name], others):
         for index, source in enumerate(sources):
             if index not in names:
                 free = (name for name in candidates(source) if folded(name) not in taken)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from monai.engines import Evaluator
 
 from vesselflow.cohort import Ledger, raise_failures
@@ -29,6 +28,12 @@ def _with_inputs(masks: list[Source], ledger: Ledger) -> list[Source]:
     """Each mask with the image that it came from, so that the image is not taken for its label."""
     inputs = {name: Path(record.path) for name, record in ledger.records.items()}
     return [replace(mask, paths=(*mask.paths, inputs[mask.name])) if mask.name in inputs else mask for mask in masks]
+
+
+def _score_maps(folder: Path) -> dict[Path, Path]:
+    """Each score map in the folder, under its path without the suffix."""
+    stems = ((file.with_name(split_name(file)[0]), file) for file in matching_files(str(folder.absolute())))
+    return {stem: file for stem, file in stems if stem.name.endswith(SCORE_MAPS) and format_of(file)}
 
 
 class ScoringEvaluator(Evaluator):
@@ -56,7 +61,12 @@ class ScoringEvaluator(Evaluator):
             raise InputError(f"{self.folder}: is not a folder; name one that holds NAME_mask.* files")
         if dataset is None:
             self.masks = {mask.name: mask for mask in find_masks(self.folder)}
-            sources = _with_inputs(list(self.masks.values()), Ledger(self.folder))
+            ledger = Ledger(self.folder)
+            if unscored := [
+                name for name in ledger.records if name not in self.masks and not ledger.records[name].files
+            ]:
+                logger.warning("Not scored, since segmenting failed: %s", ", ".join(unscored))
+            sources = _with_inputs(list(self.masks.values()), ledger)
             cases = [{"case": source.name, "pairs_as": source.name} for source in sources]
         else:
             sources = [case.source for case in dataset.cohort.cases]
@@ -68,26 +78,22 @@ class ScoringEvaluator(Evaluator):
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.dataset is not None:
-            if not self.dataset.cohort.lead:
+            if not self.dataset.cohort.rows:  # under torchrun, the first rank scores
                 return
             self.masks = {name: Source.of_file(path) for name, path in self.dataset.cohort.masks().items()}
-        self.images = {file.parent / split_name(file)[0]: file for file in self._score_maps()}
+        self.score_maps = _score_maps(self.folder)
         self.rows.clear()
         super().run(global_epoch)
         failures = [row["message"] for row in self.rows if row.get("message")]
         self.state.metrics.update(means := mean_row(self.rows))
         scored = len(self.rows) - len(failures)
-        note = f"of the {scored} cases that could be scored" if failures else None
+        note = f"{scored} of {len(self.rows)} cases could be scored" if failures else None
         table = write_table(
             self.folder / "metrics.csv", [*self.rows, {"case": "mean", **means, "message": note}], COLUMNS
         )
         figures = ", ".join(f"{name} {value:.4f}" for name, value in means.items() if value is not None)
         logger.info("Mean of %d: %s. Each case is in %s", scored, figures or "nothing", table)
         raise_failures(failures, len(self.rows), table)
-
-    def _score_maps(self) -> list[Path]:
-        files = matching_files(str(self.folder.absolute()))
-        return [file for file in files if split_name(file)[0].endswith(SCORE_MAPS) and format_of(file)]
 
     def _score(self, name: str, label: Source, roi: Source | None) -> dict[str, Any]:
         if name not in self.masks:
@@ -97,8 +103,8 @@ class ScoringEvaluator(Evaluator):
         scan = read_mask(self.masks[name])
         mask, truth = scan.array[0], read_partner(label, scan.geometry)
         region = None if roi is None else read_partner(roi, scan.geometry)
-        found = next(filter(None, (self.images.get(Path(f"{stem}_{kind}")) for kind in SCORE_MAPS)), None)
-        score: np.ndarray | None = None if found is None else read_map(found)
+        found = next(filter(None, (self.score_maps.get(Path(f"{stem}_{kind}")) for kind in SCORE_MAPS)), None)
+        score = None if found is None else read_map(found)
         figures = score_case(mask, truth, score, region)
         write_picture(self.folder / f"{name}_errors.png", error_map(mask, truth, region))
         return {**figures, "mask": path.name, "score": found and found.name}
@@ -109,6 +115,6 @@ class ScoringEvaluator(Evaluator):
         try:
             row |= self._score(name, label, roi)
         except InputError as error:
-            row["message"] = str(error) if name in str(error) else f"{name}: {error}"
+            row["message"] = str(error) if str(error).startswith(f"{name}: ") else f"{name}: {error}"
         self.rows.append(row)
         return row
