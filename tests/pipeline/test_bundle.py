@@ -91,7 +91,7 @@ def test_the_inferer_notices_new_weights_in_the_same_network(config, root):
     inferer, network = config.get_parsed_content("inferer"), load_network(root / "models/model.pt")
     image = torch.zeros(1, 1, 32, 32)
     assert inferer(image, network)[0].score.max() < 0.5
-    network.load_state_dict(network.state_dict() | {"mask_head.bias": torch.tensor([1e3])})
+    network.load_state_dict(network.state_dict() | {"mask_head.bias": network.mask_head.bias + 1e3})
     assert inferer(image, network)[0].score.min() > 0.5
 
 
@@ -113,11 +113,13 @@ def test_the_wheel_segments_with_its_own_weights(python, root, here, save, ell, 
     assert dice(pixels("out/ell_mask.png"), ell[1]) > 0.8
 
 
-def test_a_copy_of_the_bundle_uses_the_weights_in_that_copy(root, here, save, table):
-    for folder in ("configs", "models"):
+def test_a_copy_of_the_bundle_runs_its_own_code_and_weights_from_elsewhere(python, root, here, save, table):
+    for folder in ("configs", "models", "vesselflow"):
         shutil.copytree(root / folder, here / "copy" / folder)
-    options = {"dataset_dir": save("a.png"), "output_dir": "out"}
-    workflow = ConfigWorkflow("copy/configs/inference.json", logging_file=False, **options)
-    workflow.initialize()
-    workflow.run()
+    with (here / "copy/vesselflow/__init__.py").open("a") as file:
+        file.write("__version__ = 'copied'\n")
+    options = ("--dataset_dir", save("a.png"), "--output_dir", "out")
+    result = python("-m", "monai.bundle", "run", "--config_file", "copy/configs/inference.json", *options)
+    assert result.returncode == 0, result.stderr
+    assert '"vesselflow": "copied"' in (here / "out/runs.json").read_text()
     assert table("out/summary.csv", "name")["a"]["weights"] == str(here / "copy/models/model.pt")

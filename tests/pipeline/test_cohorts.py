@@ -1,4 +1,5 @@
 import shutil
+import sys
 import weakref
 from pathlib import Path
 
@@ -181,6 +182,7 @@ def test_two_ranks_share_a_cohort_and_write_one_summary(python, save, here, ell,
         *("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"),
         *("-m", "monai.bundle", "run", "--config_file", root / "configs/inference.json"),
         *("--dataset_dir", "in", "--output_dir", "out", "--device", "cpu"),
+        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
     )
     assert result.returncode != 0 and "in/empty.png: the file is empty" in result.stderr
     assert [row["status"] for row in table("out/summary.csv", "name").values()] == ["ok"] * 4 + ["failed"]

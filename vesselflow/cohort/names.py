@@ -19,7 +19,8 @@ def owner(source: Source) -> str:
     path = identity(source.paths[0])
     if source.kind == "file":
         return str(path)
-    return f"{path.parent} ({source.kind}{''.join(re.findall(r'(?<= [(]series)[^ ]+(?=[)]$)', source.label))})"
+    series = re.search(r" \(series[^ ]+\)$", source.label)  # one of several in its folder
+    return f"{path.parent}{series.group() if series else ''} ({source.kind})"
 
 
 def _alternatives(source: Source, rival: Record | None) -> Iterator[str]:
