@@ -31,12 +31,20 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % gpus) if device.index is None else device
 
 
+def backend_for(device: str | torch.device | None) -> str:
+    """The fastest way for processes on such devices to share gradients."""
+    device = choose_device(device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # NCCL works on the current one
+    return dist.get_default_backend_for_device(device)
+
+
 @contextmanager
-def process_group() -> Iterator[tuple[int, int]]:
+def process_group(backend: str = "gloo") -> Iterator[tuple[int, int]]:
     """This process's rank and the number of ranks. Under torchrun it joins them, unless the caller already has."""
     joining = not dist.is_initialized() and int(os.environ.get("WORLD_SIZE", 1)) > 1
     if joining:
-        dist.init_process_group("gloo", timeout=PATIENCE)
+        dist.init_process_group(backend, timeout=PATIENCE)
     try:
         yield (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     finally:

@@ -65,6 +65,13 @@ def as_numbers(name: str, value: Any, counts: Collection[int], positive: bool = 
     return numbers
 
 
+def as_whole(name: str, value: Any, least: int = 1) -> int | None:
+    numbers = as_numbers(name, value, (1,), positive=False)
+    if numbers and (numbers[0] < least or not numbers[0].is_integer()):
+        raise InputError(f"{name} cannot be {value!r}; give a whole number of {least} or more")
+    return int(numbers[0]) if numbers else None
+
+
 def as_spacing(typed: Any) -> tuple[float, ...] | None:
     """X Y [Z] as users type it, in the array's axis order. One number stands for every axis."""
     numbers = as_numbers("spacing", typed, (1, 2, 3))

@@ -9,11 +9,15 @@ from torch import Tensor
 
 from vesselflow.drawing.decoys import draw_decoys, log_uniform, smooth_noise
 from vesselflow.drawing.style import Style
-from vesselflow.drawing.tubes import Tubes, draw_tubes
+from vesselflow.drawing.tubes import HALO, Tubes, draw_tubes
 from vesselflow.grids import blur, resample
 
 CANVAS = {2: 224, 3: 72}
 CANVASES = {2: 16, 3: 8}
+BLUR = (0.6, 1.4)  # of drawn tubes, relative to the real ones, as is
+CONTRAST = (0.7, 2.0)
+MAGNIFIED = {2: 0.1, 3: 0.35}
+MARGIN = {2: (np.log([5, 20]), [-0.15, 0.7]), 3: (np.log([3, 20]), [0.1, 0.6])}
 SHARES = {2: (0.04, 0.25), 3: (0.01, 0.12)}  # too few tubes teach nothing, and too many merge
 
 
@@ -22,7 +26,7 @@ class Scene:
     image: Tensor
     cover: Tensor  # of the drawn tubes
     nearest: Tensor  # rows of `tubes.fields`
-    tubes: Tubes
+    tubes: Tubes | None  # None if their fields do not hold
 
 
 class Studio:
@@ -45,13 +49,13 @@ class Studio:
         self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
         self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
 
-    def _window(self, shape: Sequence[int]) -> tuple[slice, ...]:
-        starts = self.rng.integers(0, np.subtract(shape, self.size) + 1)
-        return tuple(slice(start, start + n) for start, n in zip(starts, self.size))
+    def _window(self, shape: Sequence[int], size: Sequence[int] | np.ndarray) -> tuple[slice, ...]:
+        starts = self.rng.integers(0, np.subtract(shape, size) + 1)
+        return tuple(slice(start, start + n) for start, n in zip(starts, size))
 
     def _cut(self, stock: Sequence[Tensor]) -> Tensor:
         canvas = stock[self.rng.integers(len(stock))]
-        return canvas[self._window(canvas.shape)]
+        return canvas[self._window(canvas.shape, self.size)]
 
     def _sometimes(self, odds: float, low: float, high: float) -> float:
         return self.rng.uniform(low, high) if self.rng.random() < odds else 0.0
@@ -67,13 +71,23 @@ class Studio:
 
     def _tubes(self, contrast: float, sigma: float) -> Scene:
         tubes = self.tubes[self.rng.integers(len(self.tubes))]
-        window = max((self._window(tubes.ink.shape) for _ in range(2)), key=lambda w: bool(tubes.cover[w].any()))
+        zoom = np.ones(self.dims)
+        if magnified := self.rng.random() < MAGNIFIED[self.dims] * (contrast > 6):
+            zoom *= self.rng.uniform(1, 2.2)
+            zoom[self.rng.integers(self.dims)] *= self.rng.uniform(1, self.dims - 0.5)  # a microscope's long focus
+        size = np.ceil(self.size / zoom).astype(int)
+        windows = [self._window(tubes.ink.shape, size) for _ in range(self.dims + 2 * magnified - 1)]
+        window = max(windows, key=lambda box: float(tubes.ink[box].mean()))
+        ink, depth = (resample(part[window], self.size) for part in (tubes.ink, tubes.depth))
         shading = self._cut(self.shading) * self.rng.uniform(0, 0.35)
         speckle = self._cut(self.grain) * self._sometimes(0.3, 0, 0.5)
-        ink = self._blur(tubes.ink[window] * (shading + speckle).exp_(), sigma) * contrast
-        if glow := self._sometimes(0.25, 0, 0.5):  # light from out of focus
+        ink = self._blur(ink * (shading + speckle).exp_(), sigma * zoom.min()) * contrast
+        if glow := self._sometimes(0.25, 0, 0.4):  # light from out of focus
             ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
-        return Scene(ink, tubes.cover[window], tubes.nearest[window], tubes)
+        # People mark a vessel out to where it sinks into the background: the clearer it is, the further.
+        margin = sigma * float(np.interp(np.log(contrast), *MARGIN[self.dims]))
+        cover = (depth + min(margin, HALO - 0.5) + 0.5).clamp_(0, 1)
+        return Scene(ink, cover, tubes.nearest[window], None if magnified else tubes)
 
     def _clutter(self, contrast: float) -> Tensor:
         clutter = self._cut(self.decoys) * contrast * self._sometimes(0.7, 0.3, 1.2)
@@ -84,8 +98,8 @@ class Studio:
 
     def over(self, ground: Tensor, style: Style) -> Scene:
         """Tubes that resemble the real ones, on a crop of a real image."""
-        contrast = style.contrast * log_uniform(self.rng, 0.7, 2.2)
-        scene = self._tubes(contrast, style.blur * log_uniform(self.rng, 0.5, 1.3))
+        contrast = style.contrast * log_uniform(self.rng, *CONTRAST)
+        scene = self._tubes(contrast, style.blur * log_uniform(self.rng, *BLUR))
         scene.image.add_(ground * self.rng.uniform(0.7, 1.4) + self._clutter(contrast * 0.7))
         scene.image.add_(self._noise(self._sometimes(0.5, 0, 0.4)) - self.rng.uniform(-0.2, 0.5))
         return scene
@@ -118,4 +132,4 @@ def phantom(shape: Sequence[int], seed: int = 0) -> tuple[np.ndarray, np.ndarray
     rng = np.random.default_rng(seed)
     tubes = draw_tubes(rng, shape, SHARES[len(shape)][0] * 2)
     image = blur(tubes.ink, 0.5, len(shape)).numpy() + rng.normal(0, 0.04, shape)
-    return image.astype(np.float32), (tubes.cover > 0.5).numpy()
+    return image.astype(np.float32), (tubes.depth > 0).numpy()

@@ -9,6 +9,7 @@ import numpy as np
 from vesselflow.flow.fields import RADIUS_RANGE
 
 MAX_BRANCHES = 60  # in a tree
+SPREAD = 0.35  # of the trees' log brightness
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _run(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     step = max(0.5, radius / 3)
     distance = np.arange(0, length + step, step)
-    headings = _unit(heading + tortuosity * _wander(rng, distance, 25 + 14 * radius, len(start)))
+    headings = _unit(heading + tortuosity * (1 + 0.4 / radius) * _wander(rng, distance, 25 + 16 * radius, len(start)))
     swell = 1 + 0.1 * min(1.0, 3 * tortuosity) * _wander(rng, distance, 12 + 8 * radius, 1)[:, 0]
     taper = 1 - rng.uniform(0, 0.12) * distance / length
     return start + step * (headings.cumsum(0) - headings[0]), headings, radius * swell * taper
@@ -48,10 +49,10 @@ def _run(
 def grow_tree(rng: np.random.Generator, shape: Sequence[int], radius: float) -> list[Branch]:
     """A tree whose trunk of `radius` passes through a random point of a canvas, with Murray's law at its forks."""
     dims, size = len(shape), np.array(shape)
-    thinnest = RADIUS_RANGE[0] if dims == 2 else 0.6
+    thinnest = RADIUS_RANGE[0]
     tortuosity = rng.uniform(0.15, 1.0) ** 1.5 * (rng.random() > 0.1)
     stretch = math.exp(rng.uniform(-0.6, 0.7)) * (1.0 if dims == 2 else 0.55) * (1 if rng.random() > 0.15 else 20)
-    brightness = math.exp(-abs(rng.normal(0, 0.5)))
+    brightness = math.exp(-abs(rng.normal(0, SPREAD)))
     stripe = rng.uniform(0.1, 0.65) if dims == 2 and rng.random() < 0.35 else 0.0
     start, heading = rng.random(dims) * size, _unit(rng.normal(size=dims))
     trunk = _run(rng, start, -heading, radius, size.max() * rng.uniform(0.6, 1.5), tortuosity / 2)
@@ -59,18 +60,18 @@ def grow_tree(rng: np.random.Generator, shape: Sequence[int], radius: float) -> 
     waiting = [(start, heading, radius)]
     while waiting:
         start, heading, radius = waiting.pop(0)
-        length = min(2.0 * size.max(), (16 + 7 * radius) * stretch * rng.uniform(0.4, 1.8))
+        length = min(2.0 * size.max(), (24 + 5 * radius) * stretch * rng.uniform(0.4, 1.8))
         points, headings, radii = _run(rng, start, heading, radius, length, tortuosity)
         end, heading, radius = points[-1], headings[-1], radii[-1]
         children = None
         room = len(branches) + len(waiting) < MAX_BRANCHES
         if room and radius > 1.2 * thinnest and (end > -radius).all() and (end < size + radius).all():
-            share = rng.uniform(0.25, 0.8)
+            share = rng.uniform(0.15, 0.8)
             across = rng.normal(size=dims)
             across = _unit(across - across @ heading * heading)
             turns = np.array([rng.uniform(0.5, 1.5), -rng.uniform(0.5, 1.4) * share**2])[:, None]
             children = np.cos(turns) * heading + np.sin(turns) * across
-            waiting.append((end, children[0], max(share * radius, thinnest * rng.uniform(1, 1.4))))
+            waiting.append((end, children[0], max(share * radius, thinnest * rng.uniform(0.9, 1.6))))
             waiting.append((end, children[1], radius * (1 - share**3) ** (1 / 3)))
         branches.append(Branch(points, headings, radii, brightness * rng.uniform(0.85, 1.1), stripe, children))
     return branches

@@ -12,14 +12,15 @@ from vesselflow.drawing.trees import Branch, grow_tree
 from vesselflow.flow.fields import RADIUS_RANGE, encode_flow
 
 # A vessel thinner than a pixel is still marked one pixel wide, as people mark it.
-THINNEST_MARK = {2: 0.7, 3: 0.75}
+THINNEST_MARK = {2: 0.6, 3: 0.65}
+HALO = 1.75
 FORK_EMPHASIS = 8.0  # forks are a small part of a tree, and all that the branch fields can be learnt from
 
 
 @dataclass(frozen=True)
 class Tubes:
     ink: Tensor  # (*shape) brightness, about 1 in a wide tube
-    cover: Tensor  # (*shape) the share of each pixel that a tube covers
+    depth: Tensor  # (*shape) pixels inside the nearest tube's wall, down to -HALO outside it
     nearest: Tensor  # (*shape) the row of `fields` and `emphasis` that holds at each covered pixel
     fields: Tensor  # (points, field_channels) as the network should predict them
     emphasis: Tensor  # (points,) how often a pixel of that point deserves to be taught
@@ -54,13 +55,13 @@ def rasterise(branches: Sequence[Branch], shape: Sequence[int], roundness: float
     table = _table(branches)
     at, radii = table["at"], table["radius"]
     visible = ((at > -radii[:, None] - 1) & (at < size + radii[:, None])).all(1)
-    reach = (radii + 1).ceil().long() * visible
+    reach = (radii + HALO).ceil().long() * visible
     margin = 2 * int(reach.max())  # a border spares every stamp a bounds check
     padded = size + 2 * margin
     strides = torch.tensor([int(padded[axis + 1 :].prod()) for axis in range(dims)])
-    ink, cover = torch.zeros(2, int(padded.prod()))
+    ink, wall = torch.zeros(int(padded.prod())), torch.full((int(padded.prod()),), -HALO)
     claim = torch.zeros(len(ink), dtype=torch.long)
-    brightness = table["look"][:, 0] * (radii / radii.max()).clamp(min=0.12) ** fading
+    brightness = table["look"][:, 0] * (radii / radii.max().clamp(2.5, 6)).clamp(max=1) ** fading
     for extent in reach[visible].unique().tolist():
         rows = (reach == extent).nonzero()[:, 0]
         stencil = torch.cartesian_prod(*[torch.arange(-extent, extent + 1)] * dims)
@@ -71,19 +72,19 @@ def rasterise(branches: Sequence[Branch], shape: Sequence[int], roundness: float
         dome = (1 - (distance / (radius + 0.7)).square()).clamp(min=0).sqrt()
         value = (radius + 0.5 - distance).clamp(0, 1) * (1 - roundness + roundness * dome) * brightness[rows, None]
         ink.scatter_reduce_(0, index, value.flatten(), "amax")
-        depth = radius.clamp(min=THINNEST_MARK[dims]) + 0.5 - distance
-        cover.scatter_reduce_(0, index, depth.flatten(), "amax")
-        rank = depth + table["fork"][rows, None] * 4 * (0.8 * radius + 0.8 - distance).clamp(min=0)
+        depth = radius.clamp(min=THINNEST_MARK[dims]) - distance
+        wall.scatter_reduce_(0, index, depth.flatten(), "amax")
+        rank = depth + HALO + table["fork"][rows, None] * 4 * (0.8 * radius + 0.8 - distance).clamp(min=0)
         claim.scatter_reduce_(0, index, ((rank.clamp(min=0) * 1024).long() << 24 | rows[:, None]).flatten(), "amax")
     window = tuple(slice(margin, margin + n) for n in shape)
-    ink, depth, nearest = (flat.view(*padded)[window] for flat in (ink, cover, claim & (1 << 24) - 1))
+    ink, depth, nearest = (flat.view(*padded)[window] for flat in (ink, wall, claim & (1 << 24) - 1))
     stripes = table["look"][:, 1] * (radii - 1.5).clamp(0, 1)
     if stripes.any():
-        off_axis = 1 - (depth - 0.5) / radii[nearest]
+        off_axis = 1 - depth / radii[nearest]
         ink = ink * (1 - stripes[nearest] * torch.exp(-(off_axis / 0.35).square()))
     fields = encode_flow(radii, table["u"], table["arms"], table["fork"] > 0)
     emphasis = (1 + FORK_EMPHASIS * table["fork"]) / radii ** (dims - 1.5)
-    return Tubes(ink.contiguous(), depth.clamp(max=1), nearest.contiguous(), fields, emphasis)
+    return Tubes(ink.contiguous(), depth.contiguous(), nearest.contiguous(), fields, emphasis)
 
 
 def draw_tubes(rng: np.random.Generator, shape: Sequence[int], share: float) -> Tubes:
@@ -94,7 +95,7 @@ def draw_tubes(rng: np.random.Generator, shape: Sequence[int], share: float) -> 
     branches: list[Branch] = []
     filled = 0.0
     for count in range(20):
-        tree = grow_tree(rng, shape, widest * math.exp(-rng.uniform(0, 1.4)) + 0.3 if count else widest)
+        tree = grow_tree(rng, shape, 0.9 * (widest / 0.9) ** rng.random() if count else widest)
         branches += tree
         for branch in tree:
             inside = branch.radii[((branch.points > 0) & (branch.points < size)).all(1)]
@@ -103,4 +104,4 @@ def draw_tubes(rng: np.random.Generator, shape: Sequence[int], share: float) -> 
             break
     projected = dims == 2 and rng.random() < 0.7
     roundness = rng.uniform(0.5, 1) if projected else rng.uniform(0, 0.6)
-    return rasterise(branches, shape, roundness, rng.uniform(0.4, 0.9) if projected else rng.uniform(0, 0.7))
+    return rasterise(branches, shape, roundness, rng.uniform(0.5, 0.9) if projected else rng.uniform(0, 0.7))

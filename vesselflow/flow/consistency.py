@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from vesselflow.flow.fields import Flow, dot, read_axis, read_stem, sample
-from vesselflow.flow.template import TubeTemplate, similarity
+from vesselflow.flow.template import TubeTemplate
 
 
 def straight_moments(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
@@ -17,7 +17,7 @@ def straight_moments(template: TubeTemplate, image: Tensor, at: Tensor, flow: Fl
 
 def profile(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> tuple[Tensor, Tensor]:
     """Eq. 1: correlation and covariance of the image with a straight tube through each point."""
-    return similarity(straight_moments(template, image, at, flow))
+    return template.similarity(straight_moments(template, image, at, flow))
 
 
 def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
@@ -29,7 +29,7 @@ def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -
     scores = []
     for direction in (flow.axis, -flow.axis):
         moments = template(image, at, flow.radius.detach(), *flow.arms(direction))
-        scores.append(sum(similarity(arm)[0] for arm in moments.split(1, 1)) / 2)
+        scores.append(sum(template.similarity(arm)[0] for arm in moments.split(1, 1)) / 2)
     return torch.lerp(scores[1], scores[0], flow.stem[:, 0].sigmoid())
 
 

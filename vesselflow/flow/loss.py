@@ -34,7 +34,7 @@ class FlowLoss(nn.Module):
         template: TubeTemplate,
         continuity_weight: float = 0.1,
         bifurcation_weight: float = 0.25,
-        points: int = 512,
+        points: int = 384,
     ) -> None:
         super().__init__()
         self.template = template
@@ -57,8 +57,9 @@ class FlowLoss(nn.Module):
 
         `fields` is (B, field_channels, *grid); `image` and `region` are (B, 1, *spatial).
         """
-        # Vessels can be a thousandth of a volume, so bright pixels are drawn more often.
-        interest = 0.3 + image.clamp(0, 3).square()
+        image = self.template.smooth(image)
+        # Vessels can be a thousandth of a volume, so there the bright voxels are drawn more often.
+        interest = 0.3 + image.clamp(0, 3).square() if image.ndim == 5 else torch.ones_like(image)
         _, at = draw_points(interest if region is None else interest * region, self.points)
         terms = {name: values.mean() for name, values in self.terms(fields, image, at).items()}
         return {**terms, "flow": torch.stack([self.weights[name] * terms[name] for name in terms]).sum()}

@@ -7,8 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from vesselflow.flow.fields import sample_normalised
+from vesselflow.grids import blur
 
-VARIANCE_FLOOR = 1e-4  # in squared units of the prepared image: a flat patch correlates with nothing
+# By dimension: pixels added to the radius for the arm's length, the image's smoothing, and the variation below
+# which a patch counts as flat. With a sphere of directions to choose from, a template finds a tube in any noise,
+# so in 3D it is longer and takes less notice of faint detail.
+DEFAULTS = {2: (0.5, 0.0, 0.01), 3: (1.5, 0.6, 0.5)}
 
 
 class TubeTemplate(nn.Module):
@@ -34,11 +38,9 @@ class TubeTemplate(nn.Module):
         reach: float = 2.0,
         stations: Sequence[float] = (0.5, 1.5),
         spokes: int = 4,
-        lead: float = 1.5,
-        noise: float = 0.01,
     ) -> None:
         super().__init__()
-        self.lead, self.noise = lead, noise
+        self.lead, self.smoothing, self.noise = DEFAULTS[spatial_dims]
         values = torch.tensor(profile, dtype=torch.float32)
         if len(values) < 2 or values.std() == 0:
             raise ValueError(f"a template's profile must vary, got {tuple(profile)}")
@@ -55,6 +57,10 @@ class TubeTemplate(nn.Module):
         self.register_buffer("offsets", torch.stack(offsets, -1).flatten(0, 2), persistent=False)
         self.register_buffer("sides", sides, persistent=False)
         self.register_buffer("weights", sides * values.repeat(spokes * len(stations)), persistent=False)
+
+    def smooth(self, image: Tensor) -> Tensor:
+        """A (B, 1, *spatial) image as the template should be given it."""
+        return blur(image, self.smoothing, image.ndim - 2)
 
     def forward(self, image: Tensor, at: Tensor, radius: Tensor, arms: Tensor, normals: Tensor) -> Tensor:
         """Moments of the image under the template.
@@ -76,9 +82,8 @@ class TubeTemplate(nn.Module):
         linear = torch.cat([self.weights, self.sides]) @ values
         return torch.cat([linear, self.sides @ values.square()], 2).unflatten(2, (3, -1))
 
-
-def similarity(moments: Tensor) -> tuple[Tensor, Tensor]:
-    """The normalised cross-correlation and the covariance, (B, N) each, over all arms and on the worse side."""
-    covariance, mean, square = moments.mean(1).unbind(1)
-    correlation = covariance * ((square - mean.square()).clamp(min=0) + VARIANCE_FLOOR).rsqrt()
-    return correlation.amin(1), covariance.amin(1)
+    def similarity(self, moments: Tensor) -> tuple[Tensor, Tensor]:
+        """The normalised cross-correlation and the covariance, (B, N) each, over all arms and on the worse side."""
+        covariance, mean, square = moments.mean(1).unbind(1)
+        correlation = covariance * ((square - mean.square()).clamp(min=0) + self.noise**2).rsqrt()
+        return correlation.amin(1), covariance.amin(1)

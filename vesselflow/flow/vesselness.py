@@ -1,41 +1,66 @@
 """V(p) over a whole image, and a threshold for it that needs no labels."""
 
 import torch
+from skimage.filters import threshold_otsu
 from torch import Tensor, nn
 
 from vesselflow.flow.consistency import continuity, profile
 from vesselflow.flow.fields import read_flow, sample
 from vesselflow.flow.template import TubeTemplate
-from vesselflow.grids import blur, thin_out
+from vesselflow.grids import blur, resample, thin_out
 
 CHUNK = {"cpu": 1 << 14, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
+WALK = (-3.0, 3.0)  # radii along the flow at which its direction should still hold
+MATCH_SIGMA = 1.0
+CENTRE_SIGMA = 0.7
+SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
+# By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
+CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
+NOISE_CEILING = {2: 0.06, 3: 0.0}  # V(p) of pure noise stays below this
 
 
 class Vesselness(nn.Module):
-    """V(p): how well the image matches the template where the flow puts it, zero or more."""
+    """V(p): zero or more, and high where the image matches the template that the flow puts there.
 
-    reach = 8
+    The correlation of Eq. 1 is as high in faint texture as in a vessel, so the match is the covariance, weighted by
+    how far it can be trusted. That is smoothed, then multiplied by p's own contrast, which puts the edges back.
+    """
+
+    reach = 8  # pixels of halo that this needs beyond the network's
 
     def __init__(self, template: TubeTemplate) -> None:
         super().__init__()
         self.template = template
 
-    def at_points(self, image: Tensor, fields: Tensor, at: Tensor) -> Tensor:
+    def match(self, image: Tensor, fields: Tensor, at: Tensor) -> Tensor:
+        """(B, N) at the positions `at` of a smoothed (B, 1, *spatial) image."""
         shape = image.shape[2:]
         flow = read_flow(sample(fields, at, shape), len(shape))
         correlation, covariance = profile(self.template, image, at, flow)
-        return covariance.clamp(min=0) * continuity(fields, shape, at, flow, (-4, -2, 2, 4))
+        # In a volume the correlation does as well as the walk along the flow, at a fraction of its cost.
+        trust = continuity(fields, shape, at, flow, WALK) if len(shape) == 2 else correlation
+        return covariance.clamp(min=0) * trust
 
     def forward(self, image: Tensor, fields: Tensor, core: tuple[slice, ...] | None = None) -> Tensor:
-        """(1, *spatial) from a prepared (1, *spatial) image and its raw (field_channels, *grid) fields."""
-        dims = image.ndim - 1
-        image = image.float()
-        result = torch.zeros_like(image)
-        for points in (image[0] > 0).nonzero().split(CHUNK.get(image.device.type, CHUNK["cpu"])):
-            result[0][points.unbind(1)] = self.at_points(image[None], fields[None], points.T[None].float())[0]
-        return blur(result, 0.8, dims)
+        """(1, *spatial) from a prepared (1, *spatial) image and its raw (field_channels, *grid) fields.
+
+        With `core`, the result is right only there.
+        """
+        shape, dims = image.shape[1:], image.ndim - 1
+        onset, power = CONTRAST[dims]
+        surround = resample(image, [max(1, size // SURROUND_CELL) for size in shape], 6 / SURROUND_CELL)
+        contrast = blur(image, CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape)).clamp_(min=0)
+        needed = [slice(max(0, part.start - 4), part.stop + 4) for part in core or [slice(0, n) for n in shape]]
+        places = contrast[0, *needed].nonzero() + torch.tensor([part.start for part in needed], device=image.device)
+        smoothed, match = self.template.smooth(image[None]), torch.zeros_like(contrast)
+        for points in places.split(CHUNK[image.device.type]) if len(places) else ():
+            at = points.T[None].float().contiguous()
+            match[0][points.unbind(1)] = self.match(smoothed, fields[None], at)[0]
+        return blur(match, MATCH_SIGMA, dims).mul_(contrast.pow_(power))
 
 
 def label_free_threshold(vesselness: Tensor) -> float:
-    """A cut for one image's V(p)."""
-    return float(thin_out(vesselness, 100_000).float().std())
+    """A cut for one image's V(p), from Otsu's rule on its square root, whose two classes have similar spreads."""
+    dims = min(3, max(2, vesselness.squeeze().ndim))
+    values = thin_out(vesselness.squeeze(0), 300_000).float().sqrt().cpu().numpy().ravel()
+    return max(NOISE_CEILING[dims], float(threshold_otsu(values)) ** 2)

@@ -57,10 +57,11 @@ def _predict_tile(
 ) -> dict[str, Tensor]:
     margins = [margin for size in reversed(tile.shape[1:]) for margin in (0, -size % network.multiple)]
     padded = pad(tile[None], margins, mode="replicate") if any(margins) else tile[None]
-    features = network.features(padded.to(network.field_head.weight.dtype))
+    cast = padded.to(network.field_head.weight.dtype)
+    features = network.features(cast)
     maps = {}
     if "probability" in outputs:
-        maps["probability"] = network.mask_head(features)[0, :, *core].half().sigmoid_()
+        maps["probability"] = network.logit(features, cast)[0, :, *core].half().sigmoid_()
     if set(outputs) - {"probability"}:
         fields = network.field_head(features)[0].float()
         del features

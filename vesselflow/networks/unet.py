@@ -28,6 +28,11 @@ def _conv(dims: int, inputs: int, outputs: int, kernel: int = 3, stride: int = 1
     return Convolution(dims, inputs, outputs, stride, kernel, act=act, norm="batch", bias=False, padding=padding)
 
 
+def _compress(image: Tensor) -> Tensor:
+    """Brings a faint capillary and an artery fifty times brighter both within range."""
+    return image.sign() * (0.5 * image.abs()).log1p()
+
+
 class Level(nn.Module):
     """Adds to its input what is seen at half the resolution."""
 
@@ -73,9 +78,9 @@ class FlowUNet(nn.Module):
             *[_conv(spatial_dims, width, width) for _ in range(convs[0] + stride - 2)],
         )
         self.body = Level(spatial_dims, channels, convs[1:])
-        self.mask_head = Conv[Conv.CONVTRANS, spatial_dims](width, 1, stride, stride)
+        self.mask_head = Conv[Conv.CONVTRANS, spatial_dims](width, 2, stride, stride)
         self.field_head = Conv[Conv.CONV, spatial_dims](width, field_channels(spatial_dims), 1)
-        nn.init.constant_(self.mask_head.bias, -2.0)  # vessels are rare
+        self.mask_head.bias.data = torch.tensor([-3.0, 1.0])  # vessels are rare, and bright
         self.register_buffer("format_version", torch.tensor(FORMAT_VERSION))
         self.register_buffer("method_index", torch.tensor(0))
         self.register_buffer("fitted_threshold", torch.tensor(float("nan")))
@@ -91,19 +96,24 @@ class FlowUNet(nn.Module):
 
     def features(self, image: Tensor) -> Tensor:
         """The trunk, for an image whose sides are multiples of `multiple`."""
-        # Compressed, so that a faint capillary and an artery fifty times brighter are both within range.
-        return self.body(self.stem(image.sign() * (0.5 * image.abs()).log1p()))
+        return self.body(self.stem(_compress(image)))
+
+    def logit(self, features: Tensor, image: Tensor) -> Tensor:
+        """The mask, as a local threshold on the image: its edges stay as sharp as the image's own."""
+        head = self.mask_head(features)
+        return torch.addcmul(head[:, :1], head[:, 1:], _compress(image))
 
     def forward(self, image: Tensor) -> Tensor:
         shape = image.shape[2:]
         margins: list[int] = []
         for size in shape:
             margins = [0, -size % self.multiple] + margins  # noqa: RUF005 (TorchScript cannot unpack)
-        features = self.features(pad(image, margins, mode="replicate"))
+        image = pad(image, margins, mode="replicate")
+        features = self.features(image)
         fields = self.field_head(features)
         if self.stride > 1:
             fields = interpolate(fields, scale_factor=float(self.stride), mode="trilinear")
-        output = torch.cat([self.mask_head(features), fields], 1)
+        output = torch.cat([self.logit(features, image), fields], 1)
         for axis, size in enumerate(shape):
             output = output.narrow(axis + 2, 0, size)
         return output
