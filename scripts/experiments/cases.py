@@ -44,6 +44,10 @@ class Case:
     def labelled(self) -> bool:
         return bool(self.truth or self.points)
 
+    @property
+    def spatial_dims(self) -> int:
+        return len(io.read_shape(self._source(self.image)))
+
     def read(self) -> Sample:
         scan = io.read(self._source(self.image))
         image = scan.array[0] if len(scan.array) == 1 else np.moveaxis(scan.array, 0, -1)
@@ -103,6 +107,10 @@ class Dataset:
         """Trains on every image without its labels, and tests on those that have some."""
         images = tuple(replace(case, truth=(), second_observer=None) for case in cases)
         return cls(name, images, tuple(case for case in cases if case.labelled))
+
+    @property
+    def spatial_dims(self) -> int:
+        return self.test[0].spatial_dims
 
     @property
     def has_training_labels(self) -> bool:

@@ -19,7 +19,7 @@ from skimage.transform import resize
 from scripts.experiments import vessel12
 from scripts.experiments.cases import Case, Dataset, Sample
 from vesselflow.errors import InputError
-from vesselflow.evaluation import best_threshold, mean_row, score_case
+from vesselflow.evaluation import accuracy, auc, best_threshold, dice, local_accuracy, mean_row, score_case
 
 # From (image, spacing, region) to a score map on the image's grid, or to (score map, its own threshold).
 Enhancer = Callable[[np.ndarray, tuple[float, ...] | None, np.ndarray | None], np.ndarray | tuple[np.ndarray, float]]
@@ -55,40 +55,61 @@ class _Scored:
     def best_threshold(self) -> float:
         return best_threshold([(self.score, self.truth, self.region)])
 
-    def metrics(self, threshold: float) -> dict[str, float | None]:
+    def metrics(self, threshold: float, brief: bool) -> dict[str, float | None]:
+        mask = self.score > threshold
         if self.score.ndim == 1:
-            return vessel12.score_points(self.score > threshold, self.truth, self.score)
-        return score_case(self.score > threshold, self.truth, self.score, self.region)
+            return vessel12.score_points(mask, self.truth, self.score)
+        if brief:
+            cut = {
+                metric.__name__: metric(mask, self.truth, self.region) for metric in (accuracy, local_accuracy, dice)
+            }
+            return {"auc": auc(self.score, self.truth, self.region), **cut}
+        return {**score_case(mask, self.truth, self.score, self.region), "marked": np.count_nonzero(mask) / mask.size}
 
 
-def standard_protocol(data: Dataset, enhancer: Enhancer, rules: Sequence[Rule] = ("fitted",)) -> dict[Rule, Result]:
-    """Native size, inside the region, first observer. The fitted threshold has the best mean Dice."""
+def standard_protocol(
+    data: Dataset,
+    enhancer: Enhancer,
+    rules: Sequence[Rule] = ("fitted",),
+    read: Callable[[Case], Sample] = Case.read,
+    brief: bool = False,
+) -> dict[Rule, Result]:
+    """Native size, inside the region, first observer. The fitted threshold has the best mean Dice.
+
+    `read` may keep the cases in memory. `brief` keeps to the paper's metrics, which spares the slow clDice.
+    """
 
     def run(cases: Iterable[Case]) -> Iterator[_Scored]:
-        return (_enhance(case, case.read(), enhancer) for case in cases)
+        return (_enhance(case, read(case), enhancer) for case in cases)
 
     fitted = None
     if "fitted" in rules:
         fitted = best_threshold((scored.score, scored.truth, scored.region) for scored in run(data.fitting))
-    return _tabulate(run(data.test), rules, fitted, not data.has_training_labels)
+    return _tabulate(run(data.test), rules, fitted, not data.has_training_labels, brief)
 
 
 def paper_protocol(
-    data: Dataset, enhancer: Enhancer, rules: Sequence[Rule] = ("fitted",), drive: Dataset | None = None
+    data: Dataset,
+    enhancer: Enhancer,
+    rules: Sequence[Rule] = ("fitted",),
+    drive: Dataset | None = None,
+    read: Callable[[str, Case], Sample] | None = None,
+    brief: bool = False,
 ) -> dict[Rule, Result]:
     """Scores `paper_sample`s over the whole grid. The fitted threshold is the mean of the fitting cases' best ones.
 
     STARE and HRF are tested whole. STARE takes its threshold from the training half of `drive`. HRF, TubeTK and
-    VESSEL12 have no labels but those that they are tested on, so theirs is fitted on those.
+    VESSEL12 have no labels but those that they are tested on, so theirs is fitted on those. `read` stands in for
+    `paper_sample`, and `brief` is as in `standard_protocol`.
     """
 
     def run(dataset: Dataset, cases: Iterable[Case]) -> Iterator[_Scored]:
-        return (_enhance(case, paper_sample(dataset.name, case), enhancer, blank=True) for case in cases)
+        return (_enhance(case, (read or paper_sample)(dataset.name, case), enhancer, blank=True) for case in cases)
 
     data = paper_split(data)
     test: Iterable[_Scored] = run(data, data.test)
     if "fitted" not in rules:
-        return _tabulate(test, rules, None, False)
+        return _tabulate(test, rules, None, False, brief)
     source = drive if data.name == "STARE" else data
     if source is None:
         raise InputError("The paper's protocol fits STARE's threshold on DRIVE; give DRIVE as well.")
@@ -96,7 +117,7 @@ def paper_protocol(
     if not source.has_training_labels and data.name != "TubeTK":  # TubeTK's 42 volumes are too large to keep.
         fitting = test = list(test)
     fitted = fmean(scored.best_threshold() for scored in fitting)
-    return _tabulate(test, rules, fitted, not source.has_training_labels)
+    return _tabulate(test, rules, fitted, not source.has_training_labels, brief)
 
 
 def paper_split(data: Dataset) -> Dataset:
@@ -143,7 +164,7 @@ def _enhance(case: Case, sample: Sample, enhancer: Enhancer, blank: bool = False
 
 
 def _tabulate(
-    test: Iterable[_Scored], rules: Sequence[Rule], fitted: float | None, fitted_on_test: bool
+    test: Iterable[_Scored], rules: Sequence[Rule], fitted: float | None, fitted_on_test: bool, brief: bool
 ) -> dict[Rule, Result]:
     results = {rule: Result({"fitted": fitted_on_test, "own": False, "best": True}[rule]) for rule in rules}
     for scored in test:
@@ -153,5 +174,5 @@ def _tabulate(
             )
             if threshold is None:
                 raise InputError(f"{scored.name}: the enhancer gave no threshold of its own; use the 'fitted' rule.")
-            result.rows.append({"case": scored.name, "threshold": threshold, **scored.metrics(threshold)})
+            result.rows.append({"case": scored.name, "threshold": threshold, **scored.metrics(threshold, brief)})
     return results
