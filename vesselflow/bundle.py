@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from vesselflow.errors import InputError
-from vesselflow.options import suggestion
+from vesselflow.options import as_path, suggestion
 
 if TYPE_CHECKING:
     from monai.bundle import ConfigParser
@@ -52,6 +52,14 @@ def root() -> str:
     workflow = _caller(ConfigWorkflow)
     folder = workflow.config_root_path.resolve().parent if workflow else None
     return str(folder if folder and (folder / "models").is_dir() else shipped())
+
+
+def sample_3d(output_dir: Any) -> Path:
+    """The built-in volume, which a 3D release trains on when no input is named."""
+    from vesselflow.cohort.ledger import LEDGER
+    from vesselflow.inputs import find_inputs, sample_volume
+
+    return find_inputs(None, sample=lambda: sample_volume(as_path(output_dir) / LEDGER))[0].paths[0]
 
 
 def _references(config: Any) -> set[str]:

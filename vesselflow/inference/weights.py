@@ -23,8 +23,8 @@ class Networks:
     """The network for 2D or 3D: from `weights`, else the bundle's own. A file is loaded again only when it changes."""
 
     def __init__(self, bundle_root: Any, weights: Any = None, device: Any = None) -> None:
-        self.device = choose_device(device)
-        if optional(weights) is None:
+        self.device, self.given = choose_device(device), optional(weights) is not None
+        if not self.given:
             models = as_path(bundle_root) / "models"
             # A bundle of one dimension calls its weights model.pt, whichever that is.
             self.paths = {d: models / (name if (models / name).exists() else SHIPPED[2]) for d, name in SHIPPED.items()}
@@ -40,9 +40,10 @@ class Networks:
     def __getitem__(self, spatial_dims: int) -> FlowUNet:
         network = self._at(path := self.paths[spatial_dims])
         if network.spatial_dims != spatial_dims:
+            otherwise = "leave --weights out" if self.given else f"use the {spatial_dims}D bundle"
             raise InputError(
                 f"the image is {spatial_dims}D but the weights {path} are {network.spatial_dims}D; "
-                f"give {spatial_dims}D weights, or leave --weights out"
+                f"give {spatial_dims}D weights, or {otherwise}"
             )
         return network
 

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from monai.data import MetaTensor
 from monai.transforms import MapTransform, SaveImaged
 
 from vesselflow.cohort import all_or_none, measure_on
 from vesselflow.io import output_path, write_map, write_mask, write_picture
 from vesselflow.io.formats import split_name
+from vesselflow.io.geometry import MILLIMETRES_PER
 from vesselflow.options import MAPS, as_outputs, as_path, as_switch
 from vesselflow.report import overlay
 
@@ -81,14 +83,29 @@ class SaveImageOutputsd(SaveImaged):
 
 
 class FitForLabeld(MapTransform):
-    """Under MONAI Label, known by its `image_path`, drops a 2D mask's channel: its writer would make a volume of it."""
+    """Under MONAI Label, known by its `image_path`, hands the mask over so that Label's writer gets it right.
 
-    def __init__(self, keys: str = "pred") -> None:
+    Left alone, the writer makes a volume of a picture, drops the position of a one-slice scan, takes any unit for mm,
+    and stores a JPEG's mask as a JPEG.
+    """
+
+    def __init__(self, keys: str = "pred", image_key: str = "image") -> None:
         super().__init__(keys)
+        self.image_key = image_key
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Data:
         d, (key,) = dict(data), self.keys
-        if "image_path" in d:
-            d[key] = d[key][0] if d[key].ndim == 3 else d[key]
-            d.setdefault("result_dtype", "uint8")
+        if "image_path" not in d:
+            return d
+        geometry, meta = d["geometry"], dict(d[self.image_key].meta)
+        if (placement := geometry.placement) and len(placement.shape) > 2:
+            shape = placement.shape[::-1][:3]
+            d[key] = d[key].reshape(1, *shape)
+            scale = MILLIMETRES_PER.get(placement.unit, 1) if placement.nifti_fields else 1  # as ITK reads the image
+            meta |= {"spatial_shape": np.array(shape), "original_affine": np.diag([scale] * 3 + [1]) @ placement.affine}
+            d[self.image_key] = MetaTensor(d[self.image_key].as_tensor(), meta=meta)
+        elif d[key].ndim == 3:
+            d[key] = d[key][0]
+        d["result_extension"] = d.get("result_extension") or geometry.suffix
+        d["result_dtype"] = d.get("result_dtype") or "uint8"
         return d
