@@ -13,10 +13,16 @@ def noisy_tube(dims, noise=0.3):
 
 
 @pytest.mark.parametrize("name", ["frangi", "sato", "meijering", "hessian"])
-def test_scale_by_scale_equals_scikit_image(name):
-    image, _ = noisy_tube(2)
+@pytest.mark.parametrize("dims", [2, 3])
+def test_scale_by_scale_equals_scikit_image(name, dims):
+    image, _ = noisy_tube(dims)
     expected = getattr(filters, name)(image, PAPER_SCALES, black_ridges=name == "hessian")
     np.testing.assert_allclose(FILTERS[name](image), expected, atol=1e-6)
+
+
+def test_short_kernels_lose_nothing_at_the_smallest_scale():
+    image, _ = noisy_tube(2)
+    np.testing.assert_allclose(FILTERS["sato"](image, [0.7]), filters.sato(image, [0.7], black_ridges=False), atol=1e-6)
 
 
 @pytest.mark.parametrize("dims", [2, 3])
@@ -38,9 +44,9 @@ def test_choosing_scales_finds_the_best_run_from_one_response_each():
     region = np.indices(truth.shape)[1] > 8
     sato, computed = FILTERS["sato"], []
 
-    def counted(image, scales):
-        computed.extend(scales)
-        return sato.responses(image, scales)
+    def counted(space, scale):
+        computed.append(scale)
+        return sato.response(space, scale)
 
     choice = Filter(counted).choose([(image, truth, region)], (0.7, 2, 7))
     assert computed == [0.7, 2, 7]
