@@ -6,6 +6,7 @@ a regression of `out_channels` channels, and is seeded through MONAI's `Compose`
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -19,6 +20,7 @@ from monai.transforms import (
     Randomizable,
     Transform,
 )
+from monai.utils import convert_to_tensor
 from skimage.color import rgb2lab
 from torch import Tensor
 
@@ -39,7 +41,7 @@ class Restoration(Randomizable, Transform):
     def __call__(self, data: Tensor) -> tuple[Tensor, Tensor]:
         image = data[:1]
         damage = Compose([self.damage(image)]).set_random_state(self.R.randint(2**31))
-        return torch.as_tensor(damage(image.clone())), image  # MONAI's coarse transforms work in place.
+        return convert_to_tensor(damage(image.clone())), image  # MONAI's coarse transforms work in place.
 
 
 def _share_of(image: Tensor, share: float) -> list[int]:
@@ -90,7 +92,7 @@ class Colourisation(Transform):
         return data[:1], torch.as_tensor(chroma, dtype=data.dtype)
 
 
-PRETEXT_TASKS = {
+PRETEXT_TASKS: dict[str, Callable[[], Transform]] = {
     "context_encoder": ContextEncoder,
     "denoising": Denoising,
     "colourisation": Colourisation,

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import SimpleITK as sitk
 from PIL import Image
 
 from scripts.experiments.cases import Case, Dataset
@@ -9,7 +8,7 @@ from scripts.experiments.filters import FILTERS
 from scripts.experiments.protocols import paper_protocol, paper_sample, standard_protocol
 from vesselflow.errors import InputError
 
-SHAPE, SPACING, ORIGIN = (20, 24, 32), (0.5, 0.5, 0.8), (-4.0, 3.0, 10.0)
+SHAPE = (20, 24, 32)
 
 
 def sato(image, spacing, region):
@@ -20,33 +19,9 @@ def green(image, spacing, region):
     return (image if image.ndim == 2 else image[..., 1]).astype(np.float32)
 
 
-def save_volume(path, array):
-    image = sitk.GetImageFromArray(array)
-    image.SetSpacing(SPACING)
-    image.SetOrigin(ORIGIN)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    sitk.WriteImage(image, path)
-
-
-def drawn_tube(row, floor, contrast):
-    """A tube along x through slice 10."""
-    z, y, _ = np.indices(SHAPE)
-    profile = np.exp(-((z - 10) ** 2 + (y - row) ** 2) / 6)
-    return (floor + contrast * (profile + np.random.default_rng(row).normal(0, 0.05, SHAPE))).astype(np.int16)
-
-
 @pytest.fixture
-def tubetk(tmp_path):
-    for number, row in ((1, 12), (2, 7), (3, 15)):
-        save_volume(tmp_path / f"Normal-00{number}/MRA/Normal00{number}-MRA.mha", drawn_tube(row, 100, 400))
-        if number > 1:
-            model = tmp_path / f"Normal-00{number}/AuxillaryData/VascularNetwork.tre"
-            model.parent.mkdir()
-            model.write_text(
-                "ObjectType = Tube\nOffset = -4 3 10\nElementSpacing = 0.5 0.5 0.8\nPointDim = x y z r\n"
-                "NPoints = 32\nPoints =\n" + "".join(f"{x} {row} 10 0.3\n" for x in range(32))
-            )
-    return load("TubeTK", tmp_path)
+def tubetk(tubetk_folder):
+    return load("TubeTK", tubetk_folder)
 
 
 def test_tubetk_end_to_end(tubetk):
@@ -69,20 +44,8 @@ def test_tubetk_truth_is_dilated_without_corners(tubetk):
     assert paper_sample("TubeTK", tubetk.test[0]).truth.sum() == 27 - 8
 
 
-def test_vessel12_end_to_end(tmp_path):
-    lungs = np.zeros(SHAPE, np.uint8)
-    lungs[2:-2, 2:-2, 2:-2] = 1
-    scan = drawn_tube(12, -850, 1300)
-    examples = tmp_path / "VESSEL12_ExampleScans"
-    save_volume(tmp_path / "VESSEL12_01-05/VESSEL12_01.mhd", scan)
-    save_volume(tmp_path / "VESSEL12_01-20_Lungmasks/VESSEL12_01.mhd", lungs)
-    save_volume(examples / "Scans/VESSEL12_21.mhd", scan)
-    save_volume(examples / "Lungmasks/VESSEL12_21.mhd", lungs)
-    (examples / "Annotations").mkdir()
-    # The last vessel point is outside the lungs, where the response is blanked.
-    points = "8,12,10,1\n20,12,10,1\n25,12,10,1\n0,12,10,1\n8,4,10,0\n20,19,5,0\n"
-    (examples / "Annotations/VESSEL12_21_Annotations.csv").write_text(points)
-    data = load("VESSEL12", tmp_path)
+def test_vessel12_end_to_end(vessel12_folder):
+    data = load("VESSEL12", vessel12_folder)
     assert [(case.name, case.region.parent.name) for case in data.train] == [
         ("VESSEL12_01", "VESSEL12_01-20_Lungmasks")
     ]
@@ -93,7 +56,7 @@ def test_vessel12_end_to_end(tmp_path):
         return sato(image, spacing, region), 100.0
 
     results = paper_protocol(data, enhancer, ("fitted", "own"))
-    assert seen == [(-900, 250, SPACING[::-1], lungs.sum())]
+    assert seen == [(-900, 250, (0.8, 0.5, 0.5), 16 * 20 * 28)]
     assert (results["fitted"].saw_test_labels, results["own"].saw_test_labels) == (True, False)
     for result in results.values():
         assert [result.mean[name] for name in ("sensitivity", "specificity", "accuracy")] == [3 / 4, 1, 5 / 6]
