@@ -21,13 +21,13 @@ SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
 STAGES = {
     2: [
         stage("flow", 400, 0.003, loss="flow"),
-        stage("drawn tubes", 3000, 0.004, marks="suspects", drawn=0.75, invented=0.25),
-        stage("self-training", 1000, 0.001, marks="vessels", rounds=2, drawn=0.375, invented=0.125),
+        stage("drawn tubes", 8600, 0.004, marks="suspects", drawn=0.625, invented=0.375),
+        stage("self-training", 1000, 0.0007, marks="vessels", drawn=0.375, invented=0.25),
     ],
     3: [
-        stage("flow", 400, 0.003, loss="flow"),
-        stage("drawn tubes", 3000, 0.004, marks="suspects", drawn=0.75, invented=0.25),
-        stage("self-training", 1000, 0.001, marks="vessels", rounds=2, drawn=0.375, invented=0.125),
+        stage("flow", 300, 0.003, loss="flow"),
+        stage("drawn tubes", 7000, 0.004, marks="suspects", drawn=0.25, invented=0.75),
+        stage("self-training", 700, 0.0007, marks="vessels", drawn=0.25, invented=0.5),
     ],
 }
 

@@ -51,12 +51,12 @@ def spots(rng: np.random.Generator, shape: Shape) -> Tensor:
 
 
 def patches(rng: np.random.Generator, shape: Shape) -> Tensor:
-    """Ragged bleeds and exudates. Most are dark, and leave bright gaps between them."""
+    """Ragged bleeds and exudates. The dark ones leave bright gaps between them."""
     cell = rng.uniform(4, 14)
     field = smooth_noise(rng, shape, cell) + 0.3 * smooth_noise(rng, shape, cell / 2)
     field = field + 0.5 * smooth_noise(rng, shape, 50)
-    if rng.random() < 0.4:
-        return ((field - rng.uniform(2.2, 2.8)) * 2.5).clamp(0, 1) * 0.8
+    if rng.random() < 0.5:
+        return ((field - rng.uniform(1.7, 2.6)) * rng.uniform(0.8, 2.5)).clamp(0, 1) * 0.8
     return -((field - rng.uniform(0.8, 2.2)) * 2.5).clamp(0, 1)
 
 
@@ -79,7 +79,7 @@ def sheets(rng: np.random.Generator, shape: Shape) -> Tensor:
     distance, canvas, offset = _border_distance(rng, shape), torch.zeros(*shape), 0.0
     for _ in range(rng.integers(1, 4)):
         half = log_uniform(rng, 0.5, 3.5)
-        layer = (half + 0.5 - (distance - offset).abs()).clamp(0, 1) * rng.uniform(0.4, 1)
+        layer = (half + 0.5 - (distance - offset).abs()).clamp(0, 1) * rng.uniform(0.6, 1.2)
         texture = 1 + rng.uniform(0, 0.5) * smooth_noise(rng, shape, rng.uniform(3, 16))
         canvas += layer * texture.clamp(min=0) * (1 if offset == 0 or rng.random() < 0.7 else -0.6)
         offset += half + rng.uniform(2, 7)
@@ -103,10 +103,10 @@ def mottling(rng: np.random.Generator, shape: Shape) -> Tensor:
 # How likely a canvas is to hold each kind, in 2D and in 3D.
 KINDS: dict[Callable[[np.random.Generator, Shape], Tensor], tuple[float, float]] = {
     spots: (0.6, 0.5),
-    patches: (0.4, 0.25),
+    patches: (0.6, 0.25),
     edges: (0.4, 0.45),
     rims: (0.35, 0.15),
-    sheets: (0.0, 0.6),
+    sheets: (0.0, 0.7),
     stripes: (0.3, 0.15),
     mottling: (0.5, 0.4),
 }

@@ -1,7 +1,7 @@
 """Training scenes: drawn tubes and decoys over a background, with their exact truth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,15 +9,18 @@ from torch import Tensor
 
 from vesselflow.drawing.decoys import draw_decoys, log_uniform, smooth_noise
 from vesselflow.drawing.style import Style
-from vesselflow.drawing.tubes import HALO, Tubes, draw_tubes
+from vesselflow.drawing.tubes import THINNEST_MARK, Tubes, draw_tubes
 from vesselflow.grids import blur, resample
 
 CANVAS = {2: 224, 3: 72}
 CANVASES = {2: 16, 3: 8}
-BLUR = (0.6, 1.4)  # of drawn tubes, relative to the real ones, as is
+BLUR = (0.55, 1.3)  # of drawn tubes, relative to the real ones, as is
 CONTRAST = (0.7, 2.0)
-MAGNIFIED = {2: 0.1, 3: 0.35}
-MARGIN = {2: (np.log([5, 20]), [-0.15, 0.7]), 3: (np.log([3, 20]), [0.1, 0.6])}
+MAGNIFIED = {2: 0.1, 3: 0.25}
+FAINT, CLEAR = 1.5, 8.0  # contrasts
+MARGIN = {2: (-0.6, 0.15), 3: (0.7, 0.25)}  # pixels, for a faint and for a clear vessel
+GRAINY = 1.2
+FINER = 0.5
 SHARES = {2: (0.04, 0.25), 3: (0.01, 0.12)}  # too few tubes teach nothing, and too many merge
 
 
@@ -34,7 +37,7 @@ class Studio:
 
     Args:
         rng: the source of all randomness.
-        size: of a scene.
+        size: of a scene. It may be changed, up to the canvases' size.
         shares: the real vessels' shares of the images, which the canvases follow.
     """
 
@@ -48,6 +51,11 @@ class Studio:
         self.grain = [smooth_noise(rng, shape, cell) for cell in (1.5, 2.2, 3.5)]
         self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
         self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
+
+    @property
+    def thin(self) -> bool:
+        """In a thin stack a wide vessel is a wall from top to bottom, so sheets are no decoys there."""
+        return min(self.size) < max(self.size) / 2
 
     def _window(self, shape: Sequence[int], size: Sequence[int] | np.ndarray) -> tuple[slice, ...]:
         starts = self.rng.integers(0, np.subtract(shape, size) + 1)
@@ -69,28 +77,52 @@ class Studio:
         noise = self._cut(self.white) * white**0.5 + self._cut(self.grain) * 0.7 * (1 - white) ** 0.5
         return (noise.clamp(min=self.rng.uniform(-1, 0.3)) * 1.5 if self.rng.random() < 0.25 else noise) * level
 
-    def _tubes(self, contrast: float, sigma: float) -> Scene:
+    def _margin(self, contrast: Tensor, radius: Tensor, look: Style) -> Tensor:
+        """Pixels by which a person's outline lies outside the wall.
+
+        People trace a faint vessel with a thin line, follow a clear one out to where it sinks into the background,
+        and go around the outermost grains of a grainy one. The finer the pixels they work on, the tighter the line.
+        """
+        faint, clear = MARGIN[self.dims]
+        margin = faint + (clear - faint) * ((contrast.clamp(min=FAINT) / FAINT).log() / np.log(CLEAR / FAINT)).clamp(
+            max=1
+        )
+        if self.dims == 3:  # edges that are sharp leave no room for opinion
+            return margin * 1.3 * min(1.0, max(0.0, look.blur - 0.3))
+        margin = torch.lerp(margin - FINER * (1 - look.pixel), margin.new_tensor(GRAINY), min(1.0, 5 * look.speckle))
+        return margin.maximum(THINNEST_MARK[2] * (1 + look.pixel) / 2 - radius.clamp(min=THINNEST_MARK[2]))
+
+    def _tubes(self, look: Style) -> Scene:
+        contrast, sigma, speckle = look.contrast, look.blur, look.speckle
         tubes = self.tubes[self.rng.integers(len(self.tubes))]
         zoom = np.ones(self.dims)
-        if magnified := self.rng.random() < MAGNIFIED[self.dims] * (contrast > 6):
+        odds = (MAGNIFIED[self.dims] + 0.4 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
+        if magnified := self.rng.random() < odds:
             zoom *= self.rng.uniform(1, 2.2)
-            zoom[self.rng.integers(self.dims)] *= self.rng.uniform(1, self.dims - 0.5)  # a microscope's long focus
+            axis = np.argmin(self.size) if self.thin else self.rng.integers(self.dims)
+            zoom[axis] *= self.rng.uniform(1, self.dims - 0.5 + self.thin)  # a microscope's long focus
         size = np.ceil(self.size / zoom).astype(int)
         windows = [self._window(tubes.ink.shape, size) for _ in range(self.dims + 2 * magnified - 1)]
         window = max(windows, key=lambda box: float(tubes.ink[box].mean()))
-        ink, depth = (resample(part[window], self.size) for part in (tubes.ink, tubes.depth))
-        shading = self._cut(self.shading) * self.rng.uniform(0, 0.35)
-        speckle = self._cut(self.grain) * self._sometimes(0.3, 0, 0.5)
-        ink = self._blur(ink * (shading + speckle).exp_(), sigma * zoom.min()) * contrast
+        maps = torch.stack([part[window] for part in (tubes.ink, tubes.depth, tubes.peak, tubes.radius)])
+        ink, depth, peak, radius = resample(maps, self.size) if magnified else maps
+        if magnified and self.dims == 3:  # out of focus, and outlined out to the last of its glow
+            sigma, depth = max(sigma, 0.8), depth + 0.7
+        elif sigma < 0.4 and self.rng.random() < 0.5:  # no partial volume: the thinnest is as bright as the widest
+            ink = (depth > 0) * peak.clamp(min=0.8)
+        shading = self._cut(self.shading) * self.rng.uniform(0, 0.5 if magnified else 0.35)
+        ink = self._blur(ink * shading.exp_(), sigma * zoom.min()) * contrast
+        if speckle:
+            ink *= ((self._cut(self.grain) + 0.6 * self._cut(self.white) - speckle / 2) * speckle).exp_()
         if glow := self._sometimes(0.25, 0, 0.4):  # light from out of focus
             ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
-        # People mark a vessel out to where it sinks into the background: the clearer it is, the further.
-        margin = sigma * float(np.interp(np.log(contrast), *MARGIN[self.dims]))
-        cover = (depth + min(margin, HALO - 0.5) + 0.5).clamp_(0, 1)
+        cover = (depth + self._margin(peak * contrast, radius, look) + 0.5).clamp_(0, 1)
         return Scene(ink, cover, tubes.nearest[window], None if magnified else tubes)
 
     def _clutter(self, contrast: float) -> Tensor:
         clutter = self._cut(self.decoys) * contrast * self._sometimes(0.7, 0.3, 1.2)
+        if self.dims == 3:  # bone and fat outshine faint vessels
+            clutter *= 2.0 if contrast < CLEAR else 0.15 if self.thin else 1.0
         if shadow := self._sometimes(0.15, 0.2, 0.7):  # dark tubes, as in the choroid: the gaps between are bright
             other = self._blur(self._cut([tubes.ink for tubes in self.tubes]), self.rng.choice([1, 1.5, 2.5]))
             clutter -= (other - other.mean()) * shadow * min(contrast, 5)
@@ -99,24 +131,39 @@ class Studio:
     def over(self, ground: Tensor, style: Style) -> Scene:
         """Tubes that resemble the real ones, on a crop of a real image."""
         contrast = style.contrast * log_uniform(self.rng, *CONTRAST)
-        scene = self._tubes(contrast, style.blur * log_uniform(self.rng, *BLUR))
-        scene.image.add_(ground * self.rng.uniform(0.7, 1.4) + self._clutter(contrast * 0.7))
+        speckle = style.speckle * self.rng.uniform(0.6, 1.5)
+        scene = self._tubes(
+            replace(style, contrast=contrast, blur=style.blur * log_uniform(self.rng, *BLUR), speckle=speckle)
+        )
+        scene.image.add_(ground * self.rng.uniform(0.7, 1.4) + self._clutter(contrast * (0.7 if self.dims == 2 else 1)))
         scene.image.add_(self._noise(self._sometimes(0.5, 0, 0.4)) - self.rng.uniform(-0.2, 0.5))
+        if self.dims == 3 and self.rng.random() < 0.4:
+            scene.image.clamp_(max=max(float(ground.max()), style.contrast))
         return scene
 
     def invented(self) -> Scene:
         """A scene of any modality, with nothing real in it."""
-        contrast = log_uniform(self.rng, 2, 32)
-        scene = self._tubes(contrast, log_uniform(self.rng, 0.25, 1.3))
+        contrast = log_uniform(self.rng, 4 - self.dims, 32)
+        scene = self._tubes(
+            Style(contrast=contrast, blur=log_uniform(self.rng, 0.25, 1.3), speckle=self._sometimes(0.25, 0, 0.45))
+        )
         if self.rng.random() < 0.08:
             scene = Scene(scene.image * 0, scene.cover * 0, scene.nearest, scene.tubes)
-        level = log_uniform(self.rng, 0.25, 1.0 + contrast / 15) * (contrast < 15 or self.rng.random() < 0.8)
+        level = log_uniform(self.rng, 0.25, min(contrast / 2.2, 1.0 + contrast / 15)) * (
+            contrast < 15 or self.rng.random() < 0.8
+        )
         shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
         image = scene.image + self._clutter(contrast) + self._noise(level) * shot
         image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
-        if self.dims == 3 and self.rng.random() < 0.3:  # thick slices
+        if self.rng.random() < 0.06 * self.dims:  # eight bits, clipped at both ends, and at times very noisy
+            image += self._cut(self.white) * contrast * self._sometimes(0.6, 0.05, 0.45)
+            image.clamp_(
+                self.rng.uniform(-0.3, 0) * contrast * (self.rng.random() < 0.6), contrast * self.rng.uniform(0.5, 1)
+            )
+        elif self.dims == 3 and self.rng.random() < 0.3:  # thick slices
             thick = list(self.size)
-            thick[self.rng.integers(3)] = round(self.size[0] / self.rng.uniform(1.3, 3))
+            axis = self.rng.integers(3)
+            thick[axis] = round(thick[axis] / self.rng.uniform(1.3, 3))
             image = resample(resample(image, thick), self.size)
         return Scene(image, scene.cover, scene.nearest, scene.tubes)
 

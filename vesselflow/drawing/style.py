@@ -16,12 +16,19 @@ class Style:
     share: float = 0.1  # of the region that is vessel
     contrast: float = 4.0  # of the brighter vessels, in units of the prepared image
     blur: float = 0.8  # sigma of their edges, in working pixels
+    pixel: float = 1.0  # the input's pixel, in working pixels
+    speckle: float = 0.0  # their grain beyond the background's, relative to their brightness
 
 
-def read_style(image: Tensor, vessels: Tensor, region: Tensor) -> Style:
-    """From a prepared (*spatial) image, a boolean guess at its vessels, and its region."""
-    if vessels.sum() < 50 or min(image.shape) < 2:
-        return Style()
+def _roughness(image: Tensor) -> Tensor:
+    """The mixed second difference, which smooth tubes hardly have and noise does. The last two axes lose their ends."""
+    return image.float().diff(dim=-1, n=2).diff(dim=-2, n=2).abs() / 4.8  # the noise's sigma, on average
+
+
+def read_style(image: Tensor, vessels: Tensor, region: Tensor, known: Style) -> Style:
+    """From a prepared (*spatial) image, a boolean guess at its vessels, its region, and the style so far."""
+    if vessels.sum() < 50 or min(image.shape) < 3:
+        return known
     dims = image.ndim
     smooth = blur(image, PROBE_SIGMA, dims)
     near = grow(vessels, 1, dims)
@@ -34,4 +41,9 @@ def read_style(image: Tensor, vessels: Tensor, region: Tensor) -> Style:
     # A step of height c under a Gaussian of width s has a greatest slope of c / (s sqrt(2 pi)).
     width = contrast / (math.sqrt(2 * math.pi) * max(1e-3, high(slope, 0.93)))
     sharp = math.sqrt(max(0.0, width**2 - PROBE_SIGMA**2 - 0.5))  # 0.5: the pixel and the central difference
-    return Style(float(vessels.sum() / region.sum().clamp(min=1)), contrast, min(1.6, max(0.4, sharp)))
+    core = ~grow(~vessels, dims - 1, dims)  # a sharp wall is rough too
+    rough, inside, outside = _roughness(image), core[..., 1:-1, 1:-1], (region & ~near)[..., 1:-1, 1:-1]
+    excess = (rough[inside].mean().square() - 1.5 * rough[outside].mean().square()).nan_to_num().clamp(min=0).sqrt()
+    speckle = float(2 * excess / smooth[core].mean().nan_to_num().clamp(min=1))
+    share = float(vessels.sum() / region.sum().clamp(min=1))
+    return Style(share, contrast, min(1.6, max(0.4, sharp)), known.pixel, min(0.5, speckle))

@@ -12,15 +12,18 @@ from vesselflow.drawing.trees import Branch, grow_tree
 from vesselflow.flow.fields import RADIUS_RANGE, encode_flow
 
 # A vessel thinner than a pixel is still marked one pixel wide, as people mark it.
-THINNEST_MARK = {2: 0.6, 3: 0.65}
+THINNEST_MARK = {2: 0.5, 3: 0.65}
+DOME = 0.85  # a projected tube has faded away a little before its wall
 HALO = 1.75
-FORK_EMPHASIS = 8.0  # forks are a small part of a tree, and all that the branch fields can be learnt from
+FORK_EMPHASIS = 20.0  # forks are a small part of a tree, and all that the branch fields can be learnt from
 
 
 @dataclass(frozen=True)
 class Tubes:
     ink: Tensor  # (*shape) brightness, about 1 in a wide tube
     depth: Tensor  # (*shape) pixels inside the nearest tube's wall, down to -HALO outside it
+    peak: Tensor  # (*shape) that tube's brightness on its axis
+    radius: Tensor  # (*shape) and its radius
     nearest: Tensor  # (*shape) the row of `fields` and `emphasis` that holds at each covered pixel
     fields: Tensor  # (points, field_channels) as the network should predict them
     emphasis: Tensor  # (points,) how often a pixel of that point deserves to be taught
@@ -69,7 +72,7 @@ def rasterise(branches: Sequence[Branch], shape: Sequence[int], roundness: float
         centre, radius = at[rows].round(), radii[rows, None]
         distance = torch.cdist(at[rows] - centre, stencil.float())
         index = (((centre.long() + margin) @ strides)[:, None] + stencil @ strides).flatten()
-        dome = (1 - (distance / (radius + 0.7)).square()).clamp(min=0).sqrt()
+        dome = (1 - (distance / (DOME * radius + 0.55)).square()).clamp(min=0).sqrt()
         value = (radius + 0.5 - distance).clamp(0, 1) * (1 - roundness + roundness * dome) * brightness[rows, None]
         ink.scatter_reduce_(0, index, value.flatten(), "amax")
         depth = radius.clamp(min=THINNEST_MARK[dims]) - distance
@@ -84,7 +87,15 @@ def rasterise(branches: Sequence[Branch], shape: Sequence[int], roundness: float
         ink = ink * (1 - stripes[nearest] * torch.exp(-(off_axis / 0.35).square()))
     fields = encode_flow(radii, table["u"], table["arms"], table["fork"] > 0)
     emphasis = (1 + FORK_EMPHASIS * table["fork"]) / radii ** (dims - 1.5)
-    return Tubes(ink.contiguous(), depth.contiguous(), nearest.contiguous(), fields, emphasis)
+    return Tubes(
+        ink.contiguous(),
+        depth.contiguous(),
+        brightness[nearest],
+        radii[nearest],
+        nearest.contiguous(),
+        fields,
+        emphasis,
+    )
 
 
 def draw_tubes(rng: np.random.Generator, shape: Sequence[int], share: float) -> Tubes:

@@ -33,7 +33,7 @@ def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> I
 
     while math.prod(map(side, range(len(shape)))) > pixels:
         longest = max(range(len(shape)), key=core)
-        if core(longest) <= halo // 2:
+        if core(longest) <= max(multiple, halo // 2):
             break
         counts[longest] += 1
     for corner in itertools.product(*(range(0, size, core(axis)) for axis, size in enumerate(shape))):

@@ -18,7 +18,7 @@ METHODS = ("mask", "flow")
 # features would take most of the time and the memory.
 SHAPES = {
     2: {"channels": (16, 32, 64, 64), "convs": (1, 2, 2, 2), "stride": 1},
-    3: {"channels": (32, 48, 64), "convs": (1, 1, 1), "stride": 2},
+    3: {"channels": (32, 64, 96), "convs": (1, 2, 1), "stride": 2},
 }
 
 
@@ -72,7 +72,7 @@ class FlowUNet(nn.Module):
         self.spatial_dims = spatial_dims
         self.stride: int = stride
         self.multiple: int = stride * 2 ** (len(channels) - 1)  # tiles must start at multiples of this
-        self.reach: int = self.multiple + stride * sum((n + 1) * 2**level for level, n in enumerate(convs))
+        self.reach: int = stride * sum((n + 1) * 2**level for level, n in enumerate(convs))
         self.stem = nn.Sequential(
             _conv(spatial_dims, 1, width, kernel=2 + stride, stride=stride),
             *[_conv(spatial_dims, width, width) for _ in range(convs[0] + stride - 2)],

@@ -26,6 +26,7 @@ class Preparation:
     box: tuple[slice, ...]  # the part of the input that the working image covers
     region: Tensor | None  # on the input's grid: where results are kept
     pixel: float  # the working grid's isotropic spacing, in the input's unit
+    shrink: float  # how much coarser that is than the input's finest axis
     channel: str
     polarity: str
     field_of_view: str
@@ -149,5 +150,7 @@ def prepare(
         grey, black = grey.neg_(), None if black is None else -black
 
     name = CHANNELS[channel] if len(image) == 3 else "grey"
-    record = Preparation(shape, box, region, pixel, name, polarity, "whole" if view is None else view.kind)
+    record = Preparation(
+        shape, box, region, pixel, pixel / min(spacing), name, polarity, "whole" if view is None else view.kind
+    )
     return flatten(grey, trusted, black)[None], record

@@ -56,6 +56,8 @@ class Example:
     def crop(self, rng: np.random.Generator, size: Sequence[int]) -> Tensor:
         """(4, *size): image, region, target and known, flipped and turned by multiples of 90 degrees at random."""
         order = rng.permutation(len(size))
+        if min(self.image.shape) < max(size):  # a thin stack lies along the crop's thin side
+            order = np.roll(order, np.argmin(size) - list(order).index(int(np.argmin(self.image.shape))))
         box = self._box(rng, [size[axis] for axis in np.argsort(order)])
         maps = (self.image, self.region, self.target, self.known)
         stack = torch.stack([(self.region[box] * 0 if part is None else part[box]).float() for part in maps])

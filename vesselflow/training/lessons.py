@@ -13,6 +13,7 @@ from vesselflow.training.examples import Example
 from vesselflow.training.stages import Stage
 
 NEGATIVES = 0.3  # share of the backgrounds that are inverted: then nothing in them is a bright vessel
+THIN_STACKS = 0.2  # share of the batches in 3D
 FIELD_POINTS = 192  # pixels of drawn tubes in each crop whose fields are taught
 
 
@@ -48,6 +49,10 @@ def compose_lesson(
 ) -> Lesson:
     """Without a `studio`, the crops are real and unchanged."""
     crops, truths = [], []
+    if studio:
+        if len(size) == 3 and rng.random() < THIN_STACKS:
+            size = rng.permutation([24, 56, 56]).tolist()
+        studio.size = tuple(size)
     for slot in (np.arange(batch_size) + rng.random()) / batch_size:  # each kind gets its share of every batch
         scene = None
         if studio and slot < stage.invented:

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from vesselflow.drawing import read_style
 from vesselflow.flow import Vesselness, label_free_threshold
-from vesselflow.grids import grow
+from vesselflow.grids import blur, grow
 from vesselflow.inference.tiles import predict
 from vesselflow.networks import FlowUNet
 from vesselflow.training.examples import Example
 
-SUSPICION = 0.5  # share of V(p)'s threshold above which a pixel may be vessel
+SUSPICION = 0.35  # share of V(p)'s threshold above which a pixel may be vessel
 DOUBT = 0.2  # probability above which a pixel that touches a vessel may belong to it
 SMALLEST = {2: 30, 3: 40}  # pixels in a piece of the mask that is more than a speck
 
@@ -23,8 +23,11 @@ def mark_suspects(example: Example, teacher: FlowUNet, vesselness: Vesselness) -
     """Whatever V(p) suspects is unknown; the rest is background."""
     score = predict(teacher, example.image[None], ["vesselness"], vesselness)["vesselness"][0] * example.region
     threshold = label_free_threshold(score)
-    suspects = grow(score > SUSPICION * threshold, 1, score.ndim)
-    style = read_style(example.image, score > threshold, example.region)
+    style = read_style(example.image, score > threshold, example.region, example.style)
+    suspects = score > SUSPICION * threshold
+    if score.ndim == 3:  # V(p) misses the inside of vessels that are wider than the template, or than the stack
+        suspects |= blur(example.image, 1.5, 3) > max(2.0, 0.15 * style.contrast)
+    suspects = grow(suspects, 1, score.ndim)
     return replace(example, target=torch.zeros_like(suspects), known=example.region & ~suspects, style=style)
 
 
@@ -48,7 +51,7 @@ def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness) ->
     vessels = sure & possible
     # A faint continuation is left open; the faint flank of a vessel is background, or vessels would swell.
     unknown = possible & ~grow(vessels, 1, dims)
-    style = read_style(example.image, vessels, example.region)
+    style = read_style(example.image, vessels, example.region, example.style)
     return replace(example, target=vessels, known=example.region & ~unknown, style=style)
 
 
