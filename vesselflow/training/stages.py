@@ -15,7 +15,8 @@ class Stage:
         name: for the log.
         steps: by default. A run of another length keeps the stages' proportions.
         learning_rate: the peak of each round.
-        loss: "flow" for Eq. 4, or "mask" for the mask and the fields of drawn tubes.
+        loss: "flow" for Eq. 4; "mask" for the mask and the fields of drawn tubes; "labels" for the mask alone, on
+            real crops that are only flipped and turned.
         marks: what the network marks in the real images before each round: "suspects", "vessels" or "none".
         rounds: how often the images are drawn from the folder and marked anew.
         drawn: share of the crops that get drawn tubes on top.
