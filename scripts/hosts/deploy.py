@@ -21,11 +21,23 @@ from pydicom.sr.codedict import codes
 
 from scripts.hosts.release import write_bundle
 from vesselflow import __version__
+from vesselflow.bundle import unwrapped
 from vesselflow.errors import InputError
 from vesselflow.io import Scan, atomic_path, find_sources, read
 from vesselflow.io.geometry import LPS_TO_RAS
 
 SERIES = "study_selected_series_list"
+# A SEG has to hold these, if only empty. Anonymisers often remove them.
+COPIED = (
+    "PatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyID",
+    "StudyDate",
+    "StudyTime",
+    "AccessionNumber",
+)
 
 
 def read_series(folder: Path) -> tuple[Scan, list[Dataset]]:
@@ -40,6 +52,8 @@ def read_series(folder: Path) -> tuple[Scan, list[Dataset]]:
     if source.kind != "dicom" or len(source.paths) < 2 or scan.array.ndim != 4 or len(scan.array) != 1:
         raise InputError(f"{source.label}: is no grey DICOM series with a file for each slice; use vesselflow segment")
     headers = [dcmread(path, stop_before_pixels=True, force=True) for path in source.paths]
+    for header in headers:
+        header.update({name: "" for name in COPIED if name not in header})
     positions = np.array([header.ImagePositionPatient for header in headers], dtype=float)
     step, origin = (LPS_TO_RAS @ scan.geometry.affine)[:3, 2:].T
     distances = (np.linalg.norm(positions - origin - k * step, axis=1) for k in range(scan.geometry.shape[0]))
@@ -104,7 +118,7 @@ class VesselApplication(Application):
 
 def segment_series(series: Path, out: Path, weights: Path | None = None) -> Path:
     scan, slices = read_series(series)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, unwrapped():
         VesselApplication(scan, slices, write_bundle(Path(scratch), 3, weights), Path(scratch, "seg")).run()
         (written,) = Path(scratch, "seg").iterdir()
         with atomic_path(out / written.name) as partial:

@@ -18,15 +18,13 @@ AXES = Rotation.from_rotvec([0.2, -0.1, 0.3]).as_matrix().T.round(8)
 
 
 def write_series(folder, shape=(32, 48, 64)):
-    """An oblique CT of drawn tubes with oblong pixels, whose names and numbers say nothing of the slices' order."""
+    """An oblique, anonymised CT of drawn tubes with oblong pixels, and with names and numbers in no order."""
     folder.mkdir(parents=True)
     voxels = (phantom(shape)[0] * 400 + 1000).clip(0).astype(np.uint16)
     shared = {
         "SOPClassUID": CTImageStorage,
         "Modality": "CT",
         **{f"{name}UID": generate_uid() for name in ("StudyInstance", "SeriesInstance", "FrameOfReference")},
-        **{"PatientID": "1", "PatientName": "Drawn^Tubes", "PatientBirthDate": "", "PatientSex": ""},
-        **{"StudyID": "1", "StudyDate": "20200101", "StudyTime": "120000", "AccessionNumber": ""},
         **{"PixelSpacing": [0.7, 0.5], "SliceThickness": 0.9, "ImageOrientationPatient": AXES[:2].ravel().tolist()},
         **{"RescaleSlope": 1, "RescaleIntercept": -1024},
     }
@@ -94,6 +92,16 @@ def test_other_weights_are_used(compare, root, tmp_path):
     state = torch.load(root / "models/model_3d.pt", weights_only=True)
     torch.save(state | {"fitted_threshold": torch.tensor(0.1)}, tmp_path / "model.pt")
     compare(write_series(tmp_path / "series"), "--weights", tmp_path / "model.pt")
+
+
+def test_a_series_without_vessels_gets_an_empty_seg(deploy, tmp_path):
+    for path in write_series(tmp_path / "series", (16, 32, 32)).iterdir():
+        file = dcmread(path)
+        file.PixelData = bytes(len(file.PixelData))
+        file.save_as(path)
+    result = deploy(tmp_path / "series")
+    assert result.returncode == 0, result.stderr
+    assert not highdicom.seg.segread(result.stdout.splitlines()[-1]).pixel_array.any()
 
 
 def test_a_real_ct(compare, real_data):

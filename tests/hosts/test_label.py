@@ -42,6 +42,10 @@ def folder(tmp_path_factory, segment):
     section = nibabel.Nifti1Image(picture[:120, :160, 1].T[:, None], OBLIQUE)
     section.header.set_xyzt_units("micron")
     nibabel.save(section, studies / "section.nii")
+    flat = sitk.GetImageFromArray(picture[:120, :160, 1])
+    flat.SetSpacing((0.5, 0.6))
+    flat.SetOrigin((3, -4))
+    sitk.WriteImage(flat, studies / "flat.mha")
     segment(*(path for path in studies.iterdir() if path.stem != "damaged"), "--out", folder / "cli")
     return folder
 
@@ -135,6 +139,13 @@ def test_a_scan_gets_the_command_lines_mask_on_its_grid(server, folder, tmp_path
         assert np.abs(offset).max() < 1e-3 * min(scan.GetSpacing())
 
 
+def test_a_2d_scan_keeps_its_spacing_and_origin(server, folder, tmp_path, agree):
+    path = volume(infer(server, 2, "flat"), tmp_path / "mask.mha")
+    assert agree(voxels(path)[0], voxels(folder / "cli/flat_mask.mha"))
+    mask = sitk.ReadImage(path)
+    assert np.allclose(mask.TransformIndexToPhysicalPoint((10, 20, 0))[:2], (8, 8))
+
+
 @pytest.mark.parametrize(("option", "value"), [("threshold", 0.2), ("polarity", "bright")])
 def test_an_option_holds_for_its_request_only(server, folder, tmp_path, segment, agree, option, value):
     segment(folder / "mes études/fundus.png", "--out", tmp_path, f"--{option}", value)
@@ -170,7 +181,7 @@ def test_training_needs_no_labels_and_its_weights_serve_the_next_request(server,
     (first,) = runs.iterdir()
     assert same_weights(own, first / "model.pt") and (root / "models/model.pt").read_bytes() == shipped
     rows = {row["name"]: row["status"] for row in read_table(first / "summary.csv")}
-    assert rows == {"damaged": "failed", "fundus": "ok", "photo": "ok", "section": "ok"}
+    assert rows == {"damaged": "failed", "flat": "ok", "fundus": "ok", "photo": "ok", "section": "ok"}
     log = next(folder.glob("app/logs/*.log")).read_text()
     assert "self-training" in log and "6/6" in log  # the last stage was reached within the steps asked for
 

@@ -85,7 +85,7 @@ class SaveImageOutputsd(SaveImaged):
 class FitForLabeld(MapTransform):
     """Under MONAI Label, known by its `image_path`, hands the mask over so that Label's writer gets it right.
 
-    Left alone, the writer makes a volume of a picture, drops the position of a one-slice scan, takes any unit for mm,
+    Left alone, the writer makes a volume of a picture, drops the position of a 2D scan, takes any unit for mm,
     and stores a JPEG's mask as a JPEG.
     """
 
@@ -98,8 +98,8 @@ class FitForLabeld(MapTransform):
         if "image_path" not in d:
             return d
         geometry, meta = d["geometry"], dict(d[self.image_key].meta)
-        if (placement := geometry.placement) and len(placement.shape) > 2:
-            shape = placement.shape[::-1][:3]
+        if placement := geometry.placement:
+            shape = (*placement.shape[::-1], 1)[:3]
             d[key] = d[key].reshape(1, *shape)
             scale = MILLIMETRES_PER.get(placement.unit, 1) if placement.nifti_fields else 1  # as ITK reads the image
             meta |= {"spatial_shape": np.array(shape), "original_affine": np.diag([scale] * 3 + [1]) @ placement.affine}
