@@ -39,7 +39,7 @@ def test_opposite_directions_are_never_blended(sizes):
     working, shape = zip(*sizes)
     signs = torch.randint(2, working, generator=torch.Generator().manual_seed(0)) * 2.0 - 1
     field = torch.stack([signs, *[0 * signs] * (len(shape) - 1)])
-    preparation = Preparation(shape, tuple(slice(0, size) for size in shape), None, 1.0, "grey", "bright", "whole")
+    preparation = Preparation(shape, tuple(slice(0, size) for size in shape), None, 1.0, 1.0, "grey", "bright", "whole")
     restored = restore_map("direction", field, preparation)
     assert restored.shape[1:] == shape and (restored[0].abs() == 1).all()
     if all(large >= small for small, large in sizes):

@@ -8,19 +8,15 @@ import torch
 from torch import Tensor
 
 from vesselflow.drawing.decoys import draw_decoys, log_uniform, smooth_noise
+from vesselflow.drawing.outline import CLEAR, outline_margin
 from vesselflow.drawing.style import Style
-from vesselflow.drawing.tubes import THINNEST_MARK, Tubes, draw_tubes
+from vesselflow.drawing.tubes import Tubes, draw_tubes
 from vesselflow.grids import blur, resample
 
 CANVAS = {2: 224, 3: 72}
 CANVASES = {2: 16, 3: 8}
-BLUR = (0.55, 1.3)  # of drawn tubes, relative to the real ones, as is
-CONTRAST = (0.7, 2.0)
-MAGNIFIED = {2: 0.1, 3: 0.25}
-FAINT, CLEAR = 1.5, 8.0  # contrasts
-MARGIN = {2: (-0.6, 0.15), 3: (0.7, 0.25)}  # pixels, for a faint and for a clear vessel
-GRAINY = 1.2
-FINER = 0.5
+BLUR, CONTRAST = (0.55, 1.3), (0.7, 2.0)  # of drawn tubes, relative to the real ones
+MAGNIFIED = {2: 0.1, 3: 0.25}  # share of the clear scenes that are enlarged beyond the radius field's range
 SHARES = {2: (0.04, 0.25), 3: (0.01, 0.12)}  # too few tubes teach nothing, and too many merge
 
 
@@ -62,7 +58,7 @@ class Studio:
         return tuple(slice(start, start + n) for start, n in zip(starts, size))
 
     def _cut(self, stock: Sequence[Tensor]) -> Tensor:
-        canvas = stock[self.rng.integers(len(stock))]
+        canvas = stock[int(self.rng.integers(len(stock)))]
         return canvas[self._window(canvas.shape, self.size)]
 
     def _sometimes(self, odds: float, low: float, high: float) -> float:
@@ -76,21 +72,6 @@ class Studio:
         white = self.rng.choice([0.0, self.rng.random(), 1.0], p=[0.2, 0.4, 0.4])
         noise = self._cut(self.white) * white**0.5 + self._cut(self.grain) * 0.7 * (1 - white) ** 0.5
         return (noise.clamp(min=self.rng.uniform(-1, 0.3)) * 1.5 if self.rng.random() < 0.25 else noise) * level
-
-    def _margin(self, contrast: Tensor, radius: Tensor, look: Style) -> Tensor:
-        """Pixels by which a person's outline lies outside the wall.
-
-        People trace a faint vessel with a thin line, follow a clear one out to where it sinks into the background,
-        and go around the outermost grains of a grainy one. The finer the pixels they work on, the tighter the line.
-        """
-        faint, clear = MARGIN[self.dims]
-        margin = faint + (clear - faint) * ((contrast.clamp(min=FAINT) / FAINT).log() / np.log(CLEAR / FAINT)).clamp(
-            max=1
-        )
-        if self.dims == 3:  # edges that are sharp leave no room for opinion
-            return margin * 1.3 * min(1.0, max(0.0, look.blur - 0.3))
-        margin = torch.lerp(margin - FINER * (1 - look.pixel), margin.new_tensor(GRAINY), min(1.0, 5 * look.speckle))
-        return margin.maximum(THINNEST_MARK[2] * (1 + look.pixel) / 2 - radius.clamp(min=THINNEST_MARK[2]))
 
     def _tubes(self, look: Style) -> Scene:
         contrast, sigma, speckle = look.contrast, look.blur, look.speckle
@@ -116,7 +97,7 @@ class Studio:
             ink *= ((self._cut(self.grain) + 0.6 * self._cut(self.white) - speckle / 2) * speckle).exp_()
         if glow := self._sometimes(0.25, 0, 0.4):  # light from out of focus
             ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
-        cover = (depth + self._margin(peak * contrast, radius, look) + 0.5).clamp_(0, 1)
+        cover = (depth + outline_margin(peak * contrast, radius, look) + 0.5).clamp_(0, 1)
         return Scene(ink, cover, tubes.nearest[window], None if magnified else tubes)
 
     def _clutter(self, contrast: float) -> Tensor:
@@ -149,17 +130,16 @@ class Studio:
         )
         if self.rng.random() < 0.08:
             scene = Scene(scene.image * 0, scene.cover * 0, scene.nearest, scene.tubes)
-        level = log_uniform(self.rng, 0.25, min(contrast / 2.2, 1.0 + contrast / 15)) * (
-            contrast < 15 or self.rng.random() < 0.8
-        )
+        level = log_uniform(self.rng, 0.25, min(contrast / 2.2, 1.0 + contrast / 15))
+        if contrast >= 15 and self.rng.random() >= 0.8:  # a drawing, or an image that was masked
+            level = 0.0
         shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
         image = scene.image + self._clutter(contrast) + self._noise(level) * shot
         image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
         if self.rng.random() < 0.06 * self.dims:  # eight bits, clipped at both ends, and at times very noisy
             image += self._cut(self.white) * contrast * self._sometimes(0.6, 0.05, 0.45)
-            image.clamp_(
-                self.rng.uniform(-0.3, 0) * contrast * (self.rng.random() < 0.6), contrast * self.rng.uniform(0.5, 1)
-            )
+            floor = self.rng.uniform(-0.3, 0) * (self.rng.random() < 0.6)
+            image.clamp_(contrast * floor, contrast * self.rng.uniform(0.5, 1))
         elif self.dims == 3 and self.rng.random() < 0.3:  # thick slices
             thick = list(self.size)
             axis = self.rng.integers(3)

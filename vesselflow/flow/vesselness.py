@@ -9,7 +9,7 @@ from vesselflow.flow.fields import read_flow, sample
 from vesselflow.flow.template import TubeTemplate
 from vesselflow.grids import blur, resample, thin_out
 
-CHUNK = {"cpu": 1 << 14, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
+CHUNK = {"cpu": 1 << 13, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
 WALK = (-3.0, 3.0)  # radii along the flow at which its direction should still hold
 MATCH_SIGMA = 1.0
 CENTRE_SIGMA = 0.7
@@ -51,11 +51,16 @@ class Vesselness(nn.Module):
         surround = resample(image, [max(1, size // SURROUND_CELL) for size in shape], 6 / SURROUND_CELL)
         contrast = blur(image, CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape)).clamp_(min=0)
         needed = [slice(max(0, part.start - 4), part.stop + 4) for part in core or [slice(0, n) for n in shape]]
-        places = contrast[0, *needed].nonzero() + torch.tensor([part.start for part in needed], device=image.device)
+        corner = torch.tensor([part.start for part in needed], device=image.device)
+        places = (contrast[0][tuple(needed)].nonzero() + corner).contiguous()
         smoothed, match = self.template.smooth(image[None]), torch.zeros_like(contrast)
-        for points in places.split(CHUNK[image.device.type]) if len(places) else ():
-            at = points.T[None].float().contiguous()
-            match[0][points.unbind(1)] = self.match(smoothed, fields[None], at)[0]
+        # On a CPU, grid_sample shares out only a batch among the threads, so the points are dealt into one.
+        lanes = torch.get_num_threads() if image.device.type == "cpu" else 1
+        places = torch.cat([places, places[:1].expand(-len(places) % lanes, -1)]) if len(places) else places
+        smoothed, fields = (part.expand(lanes, -1, *[-1] * dims) for part in (smoothed, fields[None]))
+        for points in places.split(lanes * CHUNK[image.device.type]) if len(places) else ():
+            at = points.view(lanes, -1, dims).mT.float().contiguous()
+            match[0][points.unbind(1)] = self.match(smoothed, fields, at).flatten()
         return blur(match, MATCH_SIGMA, dims).mul_(contrast.pow_(power))
 
 

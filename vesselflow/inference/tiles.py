@@ -61,7 +61,7 @@ def _predict_tile(
     features = network.features(cast)
     maps = {}
     if "probability" in outputs:
-        maps["probability"] = network.logit(features, cast)[0, :, *core].half().sigmoid_()
+        maps["probability"] = network.logit(features, cast)[0][:, *core].half().sigmoid_()
     if set(outputs) - {"probability"}:
         fields = network.field_head(features)[0].float()
         del features

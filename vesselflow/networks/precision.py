@@ -1,6 +1,7 @@
 """Running the network as fast as the hardware allows."""
 
 import copy
+from typing import Any
 
 import torch
 from monai.networks.blocks import Convolution
@@ -27,8 +28,11 @@ def freeze(network: FlowUNet, reduced_precision: bool = True) -> FlowUNet:
     """A copy for inference, with batch norm folded into the convolutions."""
     frozen = copy.deepcopy(network).eval().requires_grad_(False)
     for block in frozen.modules():
-        if isinstance(block, Convolution) and not isinstance(block.adn.N, nn.Identity):
-            block.conv, block.adn.N = fuse_conv_bn_eval(block.conv, block.adn.N), nn.Identity()
+        if isinstance(block, Convolution):
+            conv: Any = block.conv
+            adn: Any = block.adn
+            if not isinstance(adn.N, nn.Identity):
+                block.conv, adn.N = fuse_conv_bn_eval(conv, adn.N), nn.Identity()
     dtype = fast_dtype(network.format_version.device) if reduced_precision else torch.float32
     for part in frozen.children():  # the network's own buffers keep their precision
         part.to(dtype=dtype, memory_format=channels_last(network.spatial_dims))  # type: ignore[call-overload]

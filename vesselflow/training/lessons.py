@@ -30,7 +30,7 @@ class Lesson(NamedTuple):
 
 
 def _true_fields(rng: np.random.Generator, scene: Scene | None, dims: int) -> tuple[Tensor, Tensor]:
-    if scene is None or scene.tubes is None or not len((pixels := np.flatnonzero(scene.cover.numpy() > 0.5))):
+    if scene is None or scene.tubes is None or not len(pixels := np.flatnonzero(scene.cover.numpy() > 0.5)):
         return torch.zeros(dims, FIELD_POINTS), torch.full((field_channels(dims), FIELD_POINTS), torch.nan)
     at = np.stack(np.unravel_index(rng.choice(pixels, 4 * FIELD_POINTS), scene.cover.shape))
     rows = scene.nearest.numpy()[tuple(at)]
@@ -60,7 +60,7 @@ def compose_lesson(
             whole = torch.ones_like(scene.cover)
             image, region, target, known = scene.image, whole, scene.cover, whole
         else:
-            example = examples[rng.integers(len(examples))]
+            example = examples[int(rng.integers(len(examples)))]
             image, region, target, known = example.crop(rng, size)
             if studio and slot < stage.invented + stage.drawn:
                 if rng.random() < NEGATIVES and studio.dims == 2:
