@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 
 from vesselflow.drawing import Studio
 from vesselflow.errors import InputError
 from vesselflow.flow import Vesselness
+from vesselflow.io import check_memory
 from vesselflow.networks import FlowUNet, freeze
 from vesselflow.options import as_numbers, as_whole
 from vesselflow.training.examples import Example
@@ -24,6 +26,8 @@ from vesselflow.training.marks import MARKERS
 from vesselflow.training.stages import Round, Stage, plan_rounds
 
 RESTOCK = 100  # steps for which a studio's canvases last
+REDRAW = 200  # steps for which a draw from the folder lasts, where no marking makes a new one costly
+BYTES_PER_PIXEL = {2: 600, 3: 150}  # of a batch, with its gradients
 BATCH = {2: (8, 96), 3: (4, 40)}  # crops, and their side
 
 
@@ -61,8 +65,9 @@ class Course:
         self.teacher = copy.deepcopy(network)
         self.rounds: list[Round] = []
         self.rank = 0
-        self._round: Round | None = None
+        self._drawn_at: int | None = None
         self._examples: list[Example] = []
+        self._size: tuple[int, ...] = ()
         self._studio: Studio | None = None
 
     def plan(self, steps: int, rank: int) -> None:
@@ -74,10 +79,10 @@ class Course:
     def _rng(self, purpose: int, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.rank, purpose, number])
 
-    def _mark(self, current: Round) -> list[Example]:
+    def _mark(self, current: Round, step: int) -> list[Example]:
         teacher, mark = freeze(self.teacher), MARKERS[current.stage.marks]
         marked = []
-        for index, example in self.images.draw(self._rng(0, current.number)).items():
+        for index, example in self.images.draw(self._rng(0, step)).items():
             example = mark(example, teacher, self.vesselness)
             marked.append(replace(example, style=replace(example.style, **self.style)))
             if current.stage.marks != "none":
@@ -85,15 +90,30 @@ class Course:
                 self.images.rows[self.images.sources[index].name] |= style  # type: ignore[arg-type]
         return marked
 
-    def lesson(self, step: int) -> Lesson:
-        current = self.round_at(step)
-        if current is not self._round:
-            if step == current.steps.start:  # else the checkpoint brought the teacher
-                self.teacher.load_state_dict(self.network.state_dict())
-            self._examples, self._studio = [], None  # freed before their successors are made
-            self._round, self._examples = current, self._mark(current)
+    def _crop_size(self) -> tuple[int, ...]:
         side = self.side or max(max(example.image.shape) for example in self._examples)
         size = (side + -side % self.network.multiple,) * self.network.spatial_dims
+        try:
+            check_memory(size, self.batch_size * BYTES_PER_PIXEL[len(size)])
+        except InputError as error:
+            raise InputError(
+                f"{self.batch_size} crops of side {side} do not fit in memory; lower --patch_size or --batch_size"
+            ) from error
+        return size
+
+    def lesson(self, step: int) -> Lesson:
+        current = self.round_at(step)
+        if step == current.steps.start:  # within a round, a checkpoint brings the teacher
+            self.teacher.load_state_dict(self.network.state_dict())
+            for buffer in self.teacher.buffers() if dist.is_initialized() else ():
+                dist.broadcast(buffer, 0)  # each rank has its own batch statistics, and only the first's are stored
+        since = step - current.steps.start
+        drawn_at = step - (since % REDRAW if current.stage.marks == "none" else since)
+        if drawn_at != self._drawn_at:
+            self._examples, self._studio = [], None  # freed before their successors are made
+            self._drawn_at, self._examples = drawn_at, self._mark(current, drawn_at)
+            self._size = self._crop_size()
+        size = self._size
         if current.stage.loss == "mask" and (self._studio is None or step % RESTOCK == 0):
             shares = [example.style.share for example in self._examples]
             self._studio = Studio(self._rng(1, step // RESTOCK), size, shares)

@@ -1,7 +1,7 @@
 """The user's images, read and prepared a few at a time, so that a folder may be larger than memory."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from monai.data import Dataset
 
+from vesselflow.drawing import Style
 from vesselflow.errors import InputError
 from vesselflow.inputs import find_inputs, read_partner
-from vesselflow.io import Source, pair, read_shape
+from vesselflow.io import Source, pair, read_geometry, read_shape
 from vesselflow.io.search import as_list
 from vesselflow.options import as_switch, optional
 from vesselflow.training.examples import Example
@@ -53,6 +54,7 @@ class TrainingImages(Dataset):
                 self.rows[name][role] = partner.label
         super().__init__([{"image": s, "region": self.partner(s, "region")} for s in self.sources], transform)
         self.spatial_dims = self._dimension()
+        self._check_threshold_labels()
         self.held_out: set[int] = set()
         self._pool: dict[int, Example] = {}
 
@@ -80,6 +82,18 @@ class TrainingImages(Dataset):
             raise InputError(f"{first[2]} is 2D but {first[3]} is 3D; train on one dimension at a time")
         return next(iter(first))
 
+    def _check_threshold_labels(self) -> None:
+        """They are not read until training is over, which is too late to learn that none of them fits."""
+        problem = None
+        for source in (self.sources[index] for index in self.usable() if "threshold_label" in self.partners):
+            try:
+                read_partner(self.partners["threshold_label"][source.name], read_geometry(source))
+                return
+            except InputError as error:
+                problem = error
+        if problem:
+            raise problem
+
     def prepared(self, indices: Sequence[int], role: str) -> Iterator[tuple[int, dict[str, Any]]]:
         """The items that can be read. "image" is (1, *working), and "truth" the partner in `role`, if any."""
         for index in indices:
@@ -106,7 +120,7 @@ class TrainingImages(Dataset):
                 region = torch.ones_like(image, dtype=torch.bool)
                 if preparation.region is not None:
                     region = preparation.to_working(preparation.region, image.shape)
-                example = Example(image, region)
+                example = Example(image, region, style=Style(pixel=1 / preparation.shrink))
                 if item["truth"] is not None:
                     target = preparation.to_working(torch.from_numpy(item["truth"]), image.shape, torch.float16)
                     example = replace(example, target=target.clamp_(0, 1), known=region)
@@ -127,6 +141,17 @@ class TrainingImages(Dataset):
         if not drawn:
             raise InputError("no image is left to train on; see the reasons above")
         return drawn
+
+    def take_over(self, rows: Mapping[str, dict[str, Any]]) -> None:
+        """Adds what a checkpoint or another rank knows of the same images. A failure stays one."""
+        for name, theirs in rows.items():
+            ours = self.rows[name]
+            outcome = {key: (theirs if ours["status"] == "ok" else ours)[key] for key in ("status", "message")}
+            ours |= theirs | outcome | {"input": ours["input"]}
+
+    def summary(self) -> list[dict[str, Any]]:
+        unread = {"message": "not read: the run was too short to come to every image"}
+        return [row if row["message"] or "polarity" in row else row | unread for row in self.rows.values()]
 
     def failures(self) -> list[str]:
         return [row["message"] for row in self.rows.values() if row["status"] != "ok"]

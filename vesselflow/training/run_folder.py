@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from ignite.engine import Events
 
 from vesselflow.cohort.cases import raise_failures
@@ -13,14 +14,25 @@ from vesselflow.cohort.summary import SUMMARY, record_run
 from vesselflow.devices import wait_for_all
 from vesselflow.errors import InputError
 from vesselflow.io import atomic_path, write_table
+from vesselflow.io.atomic import PARTIAL
 from vesselflow.networks import save_network
 from vesselflow.options import as_path, as_switch
+from vesselflow.training.images import TrainingImages
 from vesselflow.training.trainer import StagedTrainer
 
 logger = logging.getLogger(__name__)
 
 CHECKPOINT_VERSION = 1
 MODEL, LATEST, CHECKPOINT = "model.pt", "latest.pt", "checkpoint.pt"
+
+
+def _share_rows(images: TrainingImages) -> None:
+    """Each rank draws its own images, and the one summary has to tell of them all."""
+    if dist.is_initialized():
+        gathered: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(gathered, images.rows)
+        for rows in reversed(gathered):
+            images.take_over(rows)
 
 
 class RunFolder:
@@ -53,20 +65,27 @@ class RunFolder:
         return {"network": course.network, "teacher": course.teacher, "optimizer": trainer.optimizer, **self.keep}
 
     def open(self, trainer: StagedTrainer) -> None:
-        names = [source.name for source in trainer.course.images.sources]
+        images = trainer.course.images
+        names = [source.name for source in images.sources]
         self.settings |= {"inputs": names, "epochs": trainer.state.max_epochs, "steps": trainer.steps}
+        self.settings |= {"roi": "region" in images.partners, "labels": "label" in images.partners}
         if self.folder.is_file():
             raise InputError(f"{self.folder}: is a file; name a folder for the run")
-        if (self.folder / MODEL).exists():
-            raise InputError(f"{self.folder / MODEL}: this run is finished; name another folder, or --from that file")
-        if (self.folder / CHECKPOINT).exists():
-            if not self.resume:
-                raise InputError(f"{self.folder}: holds an interrupted run; add --resume, or name another folder")
+        interrupted = (self.folder / CHECKPOINT).exists()
+        if interrupted and self.resume:
             self._restore(trainer)
-        elif (self.folder / SUMMARY).exists():
-            raise InputError(f"{self.folder / SUMMARY}: would be replaced; give the run a folder of its own")
+        # A run that was killed while it tidied up has its model, and only the tidying is left.
+        if (self.folder / MODEL).exists() and trainer.state.iteration < trainer.steps:
+            raise InputError(f"{self.folder / MODEL}: this run is finished; name another folder, or --from that file")
+        if interrupted and not self.resume:
+            raise InputError(f"{self.folder}: holds an interrupted run; add --resume, or name another folder")
+        for name in () if interrupted else (SUMMARY, LATEST):
+            if (self.folder / name).exists():
+                raise InputError(f"{self.folder / name}: would be replaced; give the run a folder of its own")
         wait_for_all()  # every rank has looked before the first one writes
         if trainer.state.rank == 0:
+            for partial in self.folder.glob(f"{PARTIAL}*.pt"):  # left by a kill
+                partial.unlink()
             settings = {name: value for name, value in self.settings.items() if name != "inputs"}
             run = {"job": "train", "inputs": len(names), "from_step": trainer.state.iteration, "settings": settings}
             record_run(Ledger(self.folder), run | {"device": str(trainer.state.device), "ranks": trainer.state.ranks})
@@ -84,13 +103,12 @@ class RunFolder:
             raise InputError(f"{path}: the run had other {', '.join(changed)}; resume it with its first command")
         for name, part in self._parts(trainer).items():
             part.load_state_dict(stored[name])
-        for name, row in stored["rows"].items():
-            rows = trainer.course.images.rows
-            rows[name] = row | rows[name]
+        trainer.course.images.take_over(stored["rows"])
         trainer.state.epoch, trainer.state.iteration = stored["epoch"], stored["epoch"] * trainer.state.epoch_length
         logger.info("Resuming after epoch %d of %d", trainer.state.epoch, trainer.state.max_epochs)
 
     def checkpoint(self, trainer: StagedTrainer) -> None:
+        _share_rows(trainer.course.images)
         if trainer.state.rank:
             return
         stored = {name: part.state_dict() for name, part in self._parts(trainer).items()}
@@ -105,8 +123,9 @@ class RunFolder:
         images = trainer.course.images
         if self.finish is not None:
             self.finish(trainer)
-        write_table(self.folder / SUMMARY, list(images.rows.values()))
-        save_network(trainer.course.network, self.folder / MODEL)
+        write_table(self.folder / SUMMARY, images.summary())
+        if not (self.folder / MODEL).exists():
+            save_network(trainer.course.network, self.folder / MODEL)
         for name in (LATEST, CHECKPOINT):
             (self.folder / name).unlink(missing_ok=True)
         logger.info("The weights are in %s", self.folder / MODEL)

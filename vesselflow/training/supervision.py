@@ -1,5 +1,6 @@
 """The two uses of manual labels: fitting the threshold, and choosing the best epoch of a fine-tuning."""
 
+import itertools
 import logging
 from typing import Any
 
@@ -71,13 +72,15 @@ class KeepBest:
         images = trainer.course.images if self.validation is None else self.validation
         if "label" not in images.partners:
             raise InputError("fine-tuning needs labels; give them with --label_dir")
-        chosen = images.usable()
-        if self.validation is None and len(chosen) > 1:
-            chosen = chosen[::-5][:MOST_HELD_OUT]
-            images.held_out = set(chosen)
-        self._examples = [example for _, example in images.examples(chosen, np.random.default_rng(0))]
-        if not self._examples:
-            raise InputError(images.failures()[-1])
+        order, count = images.usable(), None
+        if self.validation is None:  # the others stand in for those that cannot be read
+            order, count = list(dict.fromkeys(order[::-5] + order)), min(len(order[::-5]), MOST_HELD_OUT)
+        chosen = dict(itertools.islice(images.examples(order, np.random.default_rng(0)), count))
+        self._examples = list(chosen.values())
+        if self.validation is None:
+            others = [index for index in images.usable() if index not in chosen]
+            if next(images.examples(others, np.random.default_rng(0)), None):
+                images.held_out = set(chosen)
 
     def validate(self, trainer: StagedTrainer) -> None:
         network, scores = freeze(trainer.course.network), []

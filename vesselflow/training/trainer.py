@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from vesselflow.training.course import Course
 from vesselflow.training.lessons import Lesson
 from vesselflow.training.losses import StageLoss
 
+EPOCH_LENGTH = 100
 MAX_GRADIENT = 5.0  # the main axis of a nearly isotropic matrix has an unbounded gradient
 
 
@@ -47,6 +49,8 @@ class MixedPrecisionInferer(Inferer):
 
     def __call__(self, inputs: Tensor, network: Callable, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         reduced = self.amp and fast_dtype(inputs.device) == torch.bfloat16
+        # Where the coarsest level is only two slices deep, oneDNN's bfloat16 weight gradients are garbage.
+        reduced &= inputs.ndim == 4 or inputs.shape[2] > 16
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=reduced):
             outputs = network(inputs)
         return tuple(output.float() for output in outputs)
@@ -75,7 +79,7 @@ class StagedTrainer(SupervisedTrainer):
         inferer: Inferer,
         device: Any = None,
         max_epochs: Any = None,
-        epoch_length: Any = 100,
+        epoch_length: Any = None,
         learning_rate: Any = None,
         schedule: str = "cosine",
         backend: str = "gloo",
@@ -87,9 +91,10 @@ class StagedTrainer(SupervisedTrainer):
         self.course, self.stage_loss = course, loss_function.to(device)
         self.learning_rate = (as_numbers("learning_rate", learning_rate, (1,)) or [None])[0]
         self.constant = as_choice("schedule", schedule, ("cosine", "constant")) == "constant"
-        epoch_length = as_whole("steps_per_epoch", epoch_length) or 1
+        epoch_length = as_whole("steps_per_epoch", epoch_length) or EPOCH_LENGTH
         epochs = as_whole("epochs", max_epochs) or math.ceil(sum(s.steps for s in course.stages) / epoch_length)
         self.backend = backend
+        self.resources = ExitStack()  # what handlers hold open, however the run ends
         self.steps = epochs * epoch_length
         super().__init__(
             device,
@@ -107,6 +112,7 @@ class StagedTrainer(SupervisedTrainer):
         )
         self.logger.setLevel(logging.CRITICAL)  # errors reach the user once, from the command
         self.add_event_handler(Events.ITERATION_STARTED, self._follow_stage)
+        self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._check_loss)
         self.add_event_handler(IterationEvents.BACKWARD_COMPLETED, self._check_gradient)
 
     def _lessons(self) -> Iterator[Lesson]:
@@ -121,17 +127,28 @@ class StagedTrainer(SupervisedTrainer):
         for group in self.optimizer.param_groups:
             group["lr"] = peak if self.constant else peak * current.pace(step)
 
-    def _check_gradient(self) -> None:
-        """Gradients are shared, so every rank stops here together, and before the weights are touched."""
-        size = nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT, foreach=True)
-        if not (size + self.state.output["loss"]).isfinite():
+    def _require_finite(self, value: Tensor) -> None:
+        if not value.isfinite():
             raise InputError(
                 f"the loss is not finite at step {self.state.iteration}; the weights of the last whole epoch, if "
                 "there was one, are in the run's latest.pt; try a lower learning rate"
             )
 
+    def _check_loss(self) -> None:
+        """Before the backward pass, which crashes the process if the template was sampled at NaN.
+
+        Batch norm can turn an overflow into zeros, and so into a finite loss; its statistics show it.
+        """
+        variances = [value for name, value in self.network.named_buffers() if name.endswith("running_var")]
+        sizes = [part.detach().norm() for part in (*self.state.output["pred"], torch.cat(variances))]
+        self._require_finite(sum(sizes, self.state.output["loss"].detach()))
+
+    def _check_gradient(self) -> None:
+        """Gradients are shared, so no rank touches its weights if any has met a fault."""
+        self._require_finite(nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT, foreach=True))
+
     def run(self) -> None:  # type: ignore[override]
-        with process_group(self.backend) as (rank, ranks):
+        with process_group(self.backend) as (rank, ranks), self.resources:
             self.state.rank, self.state.ranks = rank, ranks
             self.course.plan(self.steps, rank)
             if dist.is_initialized():  # each stage leaves one head unused

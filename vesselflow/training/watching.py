@@ -48,13 +48,15 @@ class Watcher:
         trainer.add_event_handler(Events.STARTED, self.open)
 
     def open(self, trainer: StagedTrainer) -> None:
-        if trainer.state.rank:
+        if trainer.state.rank or trainer.state.iteration == trainer.steps:
             return
         from torch.utils.tensorboard import SummaryWriter
 
         done, quiet = trainer.state.iteration, 0.2 if sys.stderr.isatty() else 15
         self.writer = SummaryWriter(str(self.folder), purge_step=done + 1)
         self.bar = tqdm(total=trainer.steps, initial=done, unit="step", mininterval=quiet, maxinterval=2 * quiet)
+        trainer.resources.callback(self.writer.close)
+        trainer.resources.callback(self.bar.close)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self.log)
 
@@ -74,6 +76,5 @@ class Watcher:
         picture = flow_picture(freeze(course.network), trainer.state.output["image"][-1], course.vesselness)
         self.writer.add_image("flow", picture, step)
         self.writer.flush()
-        if step == trainer.steps:
+        if step == trainer.steps:  # before the run's last words
             self.bar.close()
-            self.writer.close()
