@@ -18,16 +18,16 @@ from vesselflow.io import atomic_path
 from vesselflow.networks import load_network
 
 SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
+# Over thousands of steps on a few real backgrounds, a network learns to tell their vessels from drawn ones. So the
+# long stage is drawn altogether, and the real images come in with self-training.
 STAGES = {
     2: [
-        stage("flow", 400, 0.003, loss="flow"),
-        stage("drawn tubes", 8600, 0.004, marks="suspects", drawn=0.625, invented=0.375),
-        stage("self-training", 1000, 0.0007, marks="vessels", drawn=0.375, invented=0.25),
+        stage("drawn scenes", 9000, 0.004, invented=1.0),
+        stage("self-training", 1200, 0.0007, marks="vessels", rounds=2, drawn=0.25, invented=0.5),
     ],
     3: [
-        stage("flow", 300, 0.003, loss="flow"),
-        stage("drawn tubes", 7000, 0.004, marks="suspects", drawn=0.25, invented=0.75),
-        stage("self-training", 700, 0.0007, marks="vessels", drawn=0.25, invented=0.5),
+        stage("drawn scenes", 7200, 0.004, invented=1.0),
+        stage("self-training", 2000, 0.0007, marks="vessels", rounds=2, drawn=0.25, invented=0.5),
     ],
 }
 
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = training_parser(__doc__)
     parser.add_argument("--dims", type=int, choices=SETS, required=True)
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
-    parser.add_argument("--from", dest="start", type=Path, metavar="FILE", help="a taught mask skips the flow's stage")
+    parser.add_argument("--from", dest="start", type=Path, metavar="FILE", help="weights to go on from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--install", action="store_true", help="copy the weights into models/")
     options = parser.parse_args(arguments)
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(f"{options.out} is finished; name another folder to train again")
     else:
         cases = [case for name in SETS[options.dims] for case in load(name, options.root / name).train]
-        plans = {"plans#scratch": stages, "plans#adapt": [part for part in stages if part.get("loss") != "flow"]}
+        plans = {"plans#scratch": stages, "plans#adapt": stages}
         start = {"start_from": options.start or "none", "method": "mask", "seed": options.seed}
         train_on(cases, options.out, {**plans, **start, **budget(options)})
     if load_network(weights).spatial_dims != options.dims:

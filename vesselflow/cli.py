@@ -1,6 +1,8 @@
 """The command line: each command turns its arguments into overrides of the bundle's configs."""
 
 import argparse
+import gc
+import importlib
 import logging.config
 import sys
 from collections.abc import Sequence
@@ -90,7 +92,18 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _import_monai() -> None:
+    """Its import makes millions of objects that never die, and collecting garbage among them slows the start."""
+    if "monai" not in sys.modules:
+        gc.disable()
+        importlib.import_module("monai.bundle")
+        gc.freeze()
+        gc.enable()
+
+
 def _run(command: str, options: dict[str, Any]) -> None:
+    if command != "measure":
+        _import_monai()
     if not options.get("dataset_dir"):
         options.pop("dataset_dir", None)
     if "field_of_view" in options:

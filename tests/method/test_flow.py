@@ -79,7 +79,7 @@ def test_branches_point_down_the_arms_of_a_y_and_u_along_its_stem(shapes, direct
         away = np.min([grid.to_line(grid.centre, way, one_way=True) for way in (stem, *arms[-1])], 0)
         pictures.append(grid.picture(2.5 - away, seed))
         stems.append(stem)
-    flow = fit(TubeTemplate(dims), pictures, starts=64)
+    flow = fit(TubeTemplate(dims), pictures, starts=64 if dims == 2 else 256)
     off_stem = degrees(flow.direction[..., 0], stems, signed=True)
     pairings = [degrees(flow.branches[..., 0], np.array(arms)[:, order], True).max(1) for order in ([0, 1], [1, 0])]
     assert off_stem.max() < 20, f"degrees between u and the stem: {off_stem.round()}"

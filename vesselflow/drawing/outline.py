@@ -1,8 +1,7 @@
 """Where a person would draw a tube's outline, which is what the mask is taught.
 
 People trace a faint vessel in a picture with a thin line, follow a clear one out to where it sinks into the
-background, and go around the outermost grains of a grainy one. The finer the pixels, the tighter the line. In a
-volume they include most of a faint vessel's blur.
+background, and go around the outermost grains of a grainy one. In a volume they include most of a faint vessel's blur.
 """
 
 import math
@@ -15,9 +14,8 @@ from vesselflow.drawing.tubes import THINNEST_MARK
 
 FAINT, CLEAR = 1.5, 8.0  # contrasts, in units of the prepared image
 # Pixels outside the wall:
-MARGIN = {2: (-0.6, 0.15), 3: (0.91, 0.325)}  # for a faint and for a clear vessel
+MARGIN = {2: (-0.4, 0.3), 3: (0.91, 0.325)}  # for a faint and for a clear vessel
 GRAINY = 1.2
-FINEST = -0.5  # added where the input's pixels are far smaller than the working grid's
 
 
 def outline_margin(contrast: Tensor, radius: Tensor, style: Style) -> Tensor:
@@ -25,7 +23,8 @@ def outline_margin(contrast: Tensor, radius: Tensor, style: Style) -> Tensor:
     faint, clear = MARGIN[contrast.ndim]
     clarity = (contrast.clamp(FAINT, CLEAR) / FAINT).log() / math.log(CLEAR / FAINT)
     margin = faint + (clear - faint) * clarity
-    if contrast.ndim == 3:  # a sharp edge leaves no room for opinion
-        return margin * min(1.0, max(0.0, style.blur - 0.3))
-    margin = torch.lerp(margin + FINEST * (1 - style.pixel), margin.new_tensor(GRAINY), min(1.0, 5 * style.speckle))
-    return margin.maximum(THINNEST_MARK[2] * (1 + style.pixel) / 2 - radius.clamp(min=THINNEST_MARK[2]))
+    latitude = min(1.0, max(0.0, style.blur - 0.3) * (4 - contrast.ndim))  # a sharp edge leaves no room for opinion
+    if contrast.ndim == 3:
+        return margin * latitude
+    margin = torch.lerp(margin.minimum(margin * latitude), margin.new_tensor(GRAINY), min(1.0, 5 * style.speckle))
+    return margin.maximum((THINNEST_MARK[2] - radius).clamp(max=0))

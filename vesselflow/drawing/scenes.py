@@ -16,14 +16,15 @@ from vesselflow.grids import blur, resample
 CANVAS = {2: 224, 3: 72}
 CANVASES = {2: 16, 3: 8}
 BLUR, CONTRAST = (0.55, 1.3), (0.7, 2.0)  # of drawn tubes, relative to the real ones
-MAGNIFIED = {2: 0.1, 3: 0.25}  # share of the clear scenes that are enlarged beyond the radius field's range
-SHARES = {2: (0.04, 0.25), 3: (0.01, 0.12)}  # too few tubes teach nothing, and too many merge
+MAGNIFIED = {2: 0.1, 3: 0.15}  # share of the clear scenes that are enlarged beyond the radius field's range
+SHARES = {2: (0.04, 0.25), 3: (0.015, 0.12)}  # too few tubes teach nothing, and too many merge
 
 
 @dataclass(frozen=True)
 class Scene:
     image: Tensor
     cover: Tensor  # of the drawn tubes
+    axis: Tensor  # the pixels in their inner half, where the fields are taught
     nearest: Tensor  # rows of `tubes.fields`
     tubes: Tubes | None  # None if their fields do not hold
 
@@ -34,13 +35,14 @@ class Studio:
     Args:
         rng: the source of all randomness.
         size: of a scene. It may be changed, up to the canvases' size.
-        shares: the real vessels' shares of the images, which the canvases follow.
+        shares: the real vessels' shares of the images, which the canvases follow; any, if None.
     """
 
-    def __init__(self, rng: np.random.Generator, size: Sequence[int], shares: Sequence[float]) -> None:
+    def __init__(self, rng: np.random.Generator, size: Sequence[int], shares: Sequence[float] | None) -> None:
         self.rng, self.size, self.dims = rng, tuple(size), len(size)
         shape = [max(CANVAS[self.dims], n) for n in size]
         count = CANVASES[self.dims]
+        shares = shares or np.geomspace(*SHARES[self.dims], 5).tolist()
         wanted = np.clip(rng.choice(shares, count) * np.exp(rng.uniform(-0.7, 0.4, count)), *SHARES[self.dims])
         self.tubes = [draw_tubes(rng, shape, share) for share in wanted]
         self.decoys = [draw_decoys(rng, shape) for _ in range(count)]
@@ -77,7 +79,7 @@ class Studio:
         contrast, sigma, speckle = look.contrast, look.blur, look.speckle
         tubes = self.tubes[self.rng.integers(len(self.tubes))]
         zoom = np.ones(self.dims)
-        odds = (MAGNIFIED[self.dims] + 0.4 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
+        odds = (MAGNIFIED[self.dims] + 0.55 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
         if magnified := self.rng.random() < odds:
             zoom *= self.rng.uniform(1, 2.2)
             axis = np.argmin(self.size) if self.thin else self.rng.integers(self.dims)
@@ -98,12 +100,14 @@ class Studio:
         if glow := self._sometimes(0.25, 0, 0.4):  # light from out of focus
             ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
         cover = (depth + outline_margin(peak * contrast, radius, look) + 0.5).clamp_(0, 1)
-        return Scene(ink, cover, tubes.nearest[window], None if magnified else tubes)
+        return Scene(
+            ink, cover, depth > (0.35 * radius - 0.3).clamp(min=0), tubes.nearest[window], None if magnified else tubes
+        )
 
     def _clutter(self, contrast: float) -> Tensor:
         clutter = self._cut(self.decoys) * contrast * self._sometimes(0.7, 0.3, 1.2)
         if self.dims == 3:  # bone and fat outshine faint vessels
-            clutter *= 2.0 if contrast < CLEAR else 0.15 if self.thin else 1.0
+            clutter *= 2.0 if contrast < CLEAR else 0.15 if self.thin else 1.4
         if shadow := self._sometimes(0.15, 0.2, 0.7):  # dark tubes, as in the choroid: the gaps between are bright
             other = self._blur(self._cut([tubes.ink for tubes in self.tubes]), self.rng.choice([1, 1.5, 2.5]))
             clutter -= (other - other.mean()) * shadow * min(contrast, 5)
@@ -124,12 +128,12 @@ class Studio:
 
     def invented(self) -> Scene:
         """A scene of any modality, with nothing real in it."""
-        contrast = log_uniform(self.rng, 4 - self.dims, 32)
+        contrast = log_uniform(self.rng, *((1.6, self.rng.choice([7, 32, 32])) if self.dims == 2 else (1, 32)))
         scene = self._tubes(
             Style(contrast=contrast, blur=log_uniform(self.rng, 0.25, 1.3), speckle=self._sometimes(0.25, 0, 0.45))
         )
         if self.rng.random() < 0.08:
-            scene = Scene(scene.image * 0, scene.cover * 0, scene.nearest, scene.tubes)
+            scene = replace(scene, image=scene.image * 0, cover=scene.cover * 0, tubes=None)
         level = log_uniform(self.rng, 0.25, min(contrast / 2.2, 1.0 + contrast / 15))
         if contrast >= 15 and self.rng.random() >= 0.8:  # a drawing, or an image that was masked
             level = 0.0
@@ -145,7 +149,7 @@ class Studio:
             axis = self.rng.integers(3)
             thick[axis] = round(thick[axis] / self.rng.uniform(1.3, 3))
             image = resample(resample(image, thick), self.size)
-        return Scene(image, scene.cover, scene.nearest, scene.tubes)
+        return replace(scene, image=image)
 
     def disturbed(self, ground: Tensor) -> Tensor:
         """A real crop made harder, so that a student learns more than its teacher knew."""
@@ -157,6 +161,6 @@ class Studio:
 def phantom(shape: Sequence[int], seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """A float32 image of bright drawn vessels in noise, and its boolean mask."""
     rng = np.random.default_rng(seed)
-    tubes = draw_tubes(rng, shape, SHARES[len(shape)][0] * 2)
+    tubes = draw_tubes(rng, shape, (0.08, 0.02)[len(shape) - 2])
     image = blur(tubes.ink, 0.5, len(shape)).numpy() + rng.normal(0, 0.04, shape)
     return image.astype(np.float32), (tubes.depth > 0).numpy()

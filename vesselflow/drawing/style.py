@@ -16,7 +16,6 @@ class Style:
     share: float = 0.1  # of the region that is vessel
     contrast: float = 4.0  # of the brighter vessels, in units of the prepared image
     blur: float = 0.8  # sigma of their edges, in working pixels
-    pixel: float = 1.0  # the input's pixel, in working pixels
     speckle: float = 0.0  # their grain beyond the background's, relative to their brightness
 
 
@@ -25,10 +24,10 @@ def _roughness(image: Tensor) -> Tensor:
     return image.float().diff(dim=-1, n=2).diff(dim=-2, n=2).abs() / 4.8  # the noise's sigma, on average
 
 
-def read_style(image: Tensor, vessels: Tensor, region: Tensor, known: Style) -> Style:
-    """From a prepared (*spatial) image, a boolean guess at its vessels, its region, and the style so far."""
+def read_style(image: Tensor, vessels: Tensor, region: Tensor) -> Style:
+    """From a prepared (*spatial) image, a boolean guess at its vessels, and its region."""
     if vessels.sum() < 50 or min(image.shape) < 3:
-        return known
+        return Style()
     dims = image.ndim
     smooth = blur(image, PROBE_SIGMA, dims)
     near = grow(vessels, 1, dims)
@@ -46,4 +45,4 @@ def read_style(image: Tensor, vessels: Tensor, region: Tensor, known: Style) -> 
     excess = (rough[inside].mean().square() - 1.5 * rough[outside].mean().square()).nan_to_num().clamp(min=0).sqrt()
     speckle = float(2 * excess / smooth[core].mean().nan_to_num().clamp(min=1))
     share = float(vessels.sum() / region.sum().clamp(min=1))
-    return Style(share, contrast, min(1.6, max(0.4, sharp)), known.pixel, min(0.5, speckle))
+    return Style(share, contrast, min(1.6, max(0.4, sharp)), min(0.5, speckle))

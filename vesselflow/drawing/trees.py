@@ -66,10 +66,10 @@ def grow_tree(rng: np.random.Generator, shape: Sequence[int], radius: float) -> 
         children = None
         room = len(branches) + len(waiting) < MAX_BRANCHES
         if room and radius > 1.2 * thinnest and (end > -radius).all() and (end < size + radius).all():
-            share = rng.uniform(0.15, 0.8)
+            share = min(0.79, rng.uniform(0.15, 1.05))  # 0.79 is an even fork
             across = rng.normal(size=dims)
             across = _unit(across - across @ heading * heading)
-            turns = np.array([rng.uniform(0.5, 1.5), -rng.uniform(0.5, 1.4) * share**2])[:, None]
+            turns = np.array([rng.uniform(0.4, 1.7 - 0.6 * share), -rng.uniform(0.6, 2.0) * share**2])[:, None]
             children = np.cos(turns) * heading + np.sin(turns) * across
             waiting.append((end, children[0], max(share * radius, thinnest * rng.uniform(0.9, 1.6))))
             waiting.append((end, children[1], radius * (1 - share**3) ** (1 / 3)))

@@ -85,7 +85,10 @@ def rasterise(branches: Sequence[Branch], shape: Sequence[int], roundness: float
     if stripes.any():
         off_axis = 1 - depth / radii[nearest]
         ink = ink * (1 - stripes[nearest] * torch.exp(-(off_axis / 0.35).square()))
-    fields = encode_flow(radii, table["u"], table["arms"], table["fork"] > 0)
+    half_maximum = (DOME * radii + 0.55) * math.sqrt(1 - (1 - 0.5 / max(0.5, roundness)) ** 2)
+    fields = encode_flow(
+        radii.minimum(half_maximum) if roundness > 0.5 else radii, table["u"], table["arms"], table["fork"] > 0
+    )
     emphasis = (1 + FORK_EMPHASIS * table["fork"]) / radii ** (dims - 1.5)
     return Tubes(
         ink.contiguous(),

@@ -21,16 +21,20 @@ def profile(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> tu
 
 
 def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
-    """Eq. 3: the mean correlation along b1 and b2.
+    """Eq. 3: the mean correlation along b1, b2 and the stem, beyond where they overlap.
 
-    It is the expectation over the two signs of u. That is how the sign is learnt: the stem is the side whose
-    opposite holds the better pair of branches.
+    It is the expectation over the two signs of u, and that is how the sign is learnt. Without the stem, both
+    branches would settle on it.
     """
-    scores = []
+    arms, normals = [], []
     for direction in (flow.axis, -flow.axis):
-        moments = template(image, at, flow.radius.detach(), *flow.arms(direction))
-        scores.append(sum(template.similarity(arm)[0] for arm in moments.split(1, 1)) / 2)
-    return torch.lerp(scores[1], scores[0], flow.stem[:, 0].sigmoid())
+        branches, across = flow.arms(direction)
+        arms += [branches, direction[:, None]]
+        normals += [across, flow.normals[:, None]]
+    moments = template(image, at, flow.radius.detach(), torch.cat(arms, 1), torch.cat(normals, 1), skip=1.0)
+    correlation = template.similarity(moments.flatten(0, 1)[:, None])[0]
+    forward, backward = correlation.unflatten(0, (-1, 2, 3)).mean(2).unbind(1)
+    return torch.lerp(backward, forward, flow.stem[:, 0].sigmoid())
 
 
 def continuity(

@@ -62,13 +62,16 @@ class TubeTemplate(nn.Module):
         """A (B, 1, *spatial) image as the template should be given it."""
         return blur(image, self.smoothing, image.ndim - 2)
 
-    def forward(self, image: Tensor, at: Tensor, radius: Tensor, arms: Tensor, normals: Tensor) -> Tensor:
+    def forward(
+        self, image: Tensor, at: Tensor, radius: Tensor, arms: Tensor, normals: Tensor, skip: float = 0.0
+    ) -> Tensor:
         """Moments of the image under the template.
 
         Args:
             image: (B, 1, *spatial).
             at: (B, d, N) positions, and `radius` (B, 1, N), in pixels.
             arms: (B, A, d, N) unit directions, and `normals` (B, A, d - 1, d, N) across them.
+            skip: radii by which the stations move outwards.
 
         Returns:
             (B, A, 3, sides, N): the covariance with the template, the mean, and the mean square.
@@ -77,7 +80,7 @@ class TubeTemplate(nn.Module):
         origin = ((2 * at + 1) / size - 1)[:, None, None].expand(-1, arms.shape[1], -1, -1, -1)
         along = arms[:, :, None] * (2 * (radius + self.lead) / size)[:, None, None]
         across = normals * (2 * radius / size)[:, None, None]
-        frame = torch.cat([origin, along, across], 2).flip(3).permute(0, 3, 1, 2, 4)
+        frame = torch.cat([origin + skip * along if skip else origin, along, across], 2).flip(3).permute(0, 3, 1, 2, 4)
         values = sample_normalised(image, self.offsets @ frame)[:, 0]
         linear = torch.cat([self.weights, self.sides]) @ values
         return torch.cat([linear, self.sides @ values.square()], 2).unflatten(2, (3, -1))

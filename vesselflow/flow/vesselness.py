@@ -16,7 +16,8 @@ CENTRE_SIGMA = 0.7
 SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
 # By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
 CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
-NOISE_CEILING = {2: 0.06, 3: 0.0}  # V(p) of pure noise stays below this
+THRESHOLD = {2: (2, 0.06), 3: (4, 0.003)}  # the root, and what V(p) of pure noise stays below
+SKIPPED = 1e-3
 
 
 class Vesselness(nn.Module):
@@ -65,7 +66,8 @@ class Vesselness(nn.Module):
 
 
 def label_free_threshold(vesselness: Tensor) -> float:
-    """A cut for one image's V(p), from Otsu's rule on its square root, whose two classes have similar spreads."""
-    dims = min(3, max(2, vesselness.squeeze().ndim))
-    values = thin_out(vesselness.squeeze(0), 300_000).float().sqrt().cpu().numpy().ravel()
-    return max(NOISE_CEILING[dims], float(threshold_otsu(values)) ** 2)
+    """A cut for one image's V(p): Otsu's rule on a root of it, in which noise and vessels have similar spreads."""
+    root, ceiling = THRESHOLD[3 if vesselness.squeeze(0).ndim == 3 else 2]
+    values = thin_out(vesselness.squeeze(0), 1_000_000).float()
+    values = values[values > SKIPPED].pow(1 / root).cpu().numpy()
+    return max(ceiling, float(threshold_otsu(values)) ** root) if len(values) else ceiling

@@ -32,7 +32,7 @@ def load_network(path: str | Path) -> FlowUNet:
         network.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{path}: the weights do not fit the network: {' '.join(str(error).split())[:200]}") from error
-    if not all(parameter.isfinite().all() for parameter in network.parameters()):
+    if not all(parameter.isfinite().all() for name, parameter in state.items() if name != "fitted_threshold"):
         raise InputError(f"{path}: the weights hold values that are not finite")
     return network.eval()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,8 @@ from vesselflow.preparation.intensity import CHANNELS, choose_channel, fill_outs
 from vesselflow.preparation.ridges import read_coarseness, read_polarity, ridge_spectrum
 
 MAX_GROWTH = 2.0  # of the voxel count, when thick slices are made isotropic
+# People outline a vessel to the pixel, so on a picture finer than the working grid their line is tighter.
+TIGHTENING = 1.4
 MIN_EXTENT = 160  # working pixels along the longest axis, below which an image is not shrunk
 
 
@@ -26,7 +29,7 @@ class Preparation:
     box: tuple[slice, ...]  # the part of the input that the working image covers
     region: Tensor | None  # on the input's grid: where results are kept
     pixel: float  # the working grid's isotropic spacing, in the input's unit
-    shrink: float  # how much coarser that is than the input's finest axis
+    tightening: float  # the odds of being vessel on the working grid, over those on the input's
     channel: str
     polarity: str
     field_of_view: str
@@ -43,7 +46,7 @@ class Preparation:
 
     def to_working(self, mask: Tensor, shape: Sequence[int], dtype: torch.dtype = torch.bool) -> Tensor:
         """A mask on the input's grid, brought to the working grid of `shape`."""
-        return resample(mask[(..., *self.box)], shape, dtype=dtype)
+        return resample(mask[self.box], shape, dtype=dtype)
 
     def restore(self, field: Tensor, threshold: float | None = None) -> Tensor:
         """A (C, *working) field on the input's grid, zero outside the region.
@@ -59,6 +62,19 @@ class Preparation:
             if self.region is not None:
                 window[:, rows] *= self.region[self.box][rows].to(field.device)
         return result
+
+    def loosen(self, probability: Any) -> Any:
+        """The probability on the working grid that stands for this one, a float or a tensor, on the input's."""
+        return probability * self.tightening / (1 + probability * (self.tightening - 1))
+
+    def restore_score(self, name: str, score: Tensor, threshold: float | None = None) -> Tensor:
+        """`restore` for the "probability" or the "vesselness", within its range: the cubic overshoots."""
+        if threshold is not None:
+            return self.restore(score, self.loosen(threshold) if name == "probability" else threshold)
+        restored = self.restore(score).clamp_(0, 1 if name == "probability" else None)
+        if name == "probability" and self.tightening != 1:
+            restored /= self.tightening - restored * (self.tightening - 1)
+        return restored
 
 
 def _both(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -150,7 +166,6 @@ def prepare(
         grey, black = grey.neg_(), None if black is None else -black
 
     name = CHANNELS[channel] if len(image) == 3 else "grey"
-    record = Preparation(
-        shape, box, region, pixel, pixel / min(spacing), name, polarity, "whole" if view is None else view.kind
-    )
+    tightening = (pixel / min(spacing)) ** TIGHTENING if len(shape) == 2 else 1.0
+    record = Preparation(shape, box, region, pixel, tightening, name, polarity, "whole" if view is None else view.kind)
     return flatten(grey, trusted, black)[None], record

@@ -115,7 +115,8 @@ class Course:
             self._size = self._crop_size()
         size = self._size
         if current.stage.loss == "mask" and (self._studio is None or step % RESTOCK == 0):
-            shares = [example.style.share for example in self._examples]
+            marked = current.stage.marks != "none"
+            shares = [example.style.share for example in self._examples] if marked else None
             self._studio = Studio(self._rng(1, step // RESTOCK), size, shares)
         rng = self._rng(2, step)
         torch.manual_seed(int(rng.integers(1 << 62)))  # for the pixels that the flow's loss samples

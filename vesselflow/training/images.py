@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from monai.data import Dataset
 
-from vesselflow.drawing import Style
 from vesselflow.errors import InputError
 from vesselflow.inputs import find_inputs, read_partner
 from vesselflow.io import Source, pair, read_geometry, read_shape
@@ -120,10 +119,10 @@ class TrainingImages(Dataset):
                 region = torch.ones_like(image, dtype=torch.bool)
                 if preparation.region is not None:
                     region = preparation.to_working(preparation.region, image.shape)
-                example = Example(image, region, style=Style(pixel=1 / preparation.shrink))
+                example = Example(image, region)
                 if item["truth"] is not None:
                     target = preparation.to_working(torch.from_numpy(item["truth"]), image.shape, torch.float16)
-                    example = replace(example, target=target.clamp_(0, 1), known=region)
+                    example = replace(example, target=preparation.loosen(target.clamp_(0, 1)), known=region)
                 if image.numel() <= EXAMPLE_PIXELS:  # a window is chosen anew each time
                     self._pool[index] = example
                 yield index, example.window(rng, EXAMPLE_PIXELS)

@@ -30,7 +30,7 @@ class Lesson(NamedTuple):
 
 
 def _true_fields(rng: np.random.Generator, scene: Scene | None, dims: int) -> tuple[Tensor, Tensor]:
-    if scene is None or scene.tubes is None or not len(pixels := np.flatnonzero(scene.cover.numpy() > 0.5)):
+    if scene is None or scene.tubes is None or not len(pixels := np.flatnonzero(scene.axis.numpy())):
         return torch.zeros(dims, FIELD_POINTS), torch.full((field_channels(dims), FIELD_POINTS), torch.nan)
     at = np.stack(np.unravel_index(rng.choice(pixels, 4 * FIELD_POINTS), scene.cover.shape))
     rows = scene.nearest.numpy()[tuple(at)]

@@ -24,14 +24,14 @@ def field_error(fields: Tensor, lesson: Lesson) -> Tensor:
     """How far the raw fields are from those of the drawn tubes."""
     predicted = sample(fields, lesson.at, lesson.image.shape[2:])
     drawn = ~lesson.fields.isnan()
-    error = smooth_l1_loss(predicted, lesson.fields.nan_to_num(), reduction="none", beta=0.2) * drawn
-    return (error.sum() + 2 * error[:, 0].sum()) / drawn.sum().clamp(min=1)  # the radius is what gets published
+    error = smooth_l1_loss(predicted, lesson.fields.nan_to_num(), reduction="none", beta=0.1) * drawn
+    return (error.sum() + 5 * error[:, 0].sum()) / drawn.sum().clamp(min=1)  # the radius is what gets published
 
 
 class StageLoss(nn.Module):
     """The loss of the current stage. `terms` holds its parts after each call, for the log."""
 
-    def __init__(self, flow: FlowLoss, field_weight: float = 0.5) -> None:
+    def __init__(self, flow: FlowLoss, field_weight: float = 0.8) -> None:
         super().__init__()
         self.flow, self.field_weight = flow, field_weight
         self.kind = "flow"

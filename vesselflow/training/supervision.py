@@ -35,7 +35,7 @@ class FitThreshold:
         name = SCORES[network.get_method()]
         for _, item in course.images.prepared(course.images.usable(), "threshold_label"):
             preparation = item["preparation"]
-            score = preparation.restore(predict(network, item["image"], [name], course.vesselness)[name])[0]
+            score = preparation.restore_score(name, predict(network, item["image"], [name], course.vesselness)[name])[0]
             region = None if preparation.region is None else preparation.region.numpy()
             curve.add(score.numpy(), item["truth"], region)
         threshold, best = curve.best()

@@ -70,8 +70,8 @@ def _nearest(field: Tensor, preparation: Preparation) -> Tensor:
 
 def restore_map(name: str, field: Tensor, preparation: Preparation) -> Tensor:
     """One of the inferer's maps on the input's grid, as (C, *spatial) float32."""
-    if name in SCORES.values():  # the cubic overshoots
-        return preparation.restore(field).clamp_(0, 1 if name == "probability" else None)
+    if name in SCORES.values():
+        return preparation.restore_score(name, field)
     restored = _nearest(field, preparation)
     return restored.mul_(preparation.pixel) if name == "radius" else restored
 
@@ -89,7 +89,7 @@ class RestoreGridd(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         d, (key,) = dict(data), self.keys
         prediction, preparation, meta = d[key], d["preparation"], d[self.image_key].meta
-        mask = preparation.restore(prediction.score, d["choices"]["threshold"]).cpu()
+        mask = preparation.restore_score(SCORES[prediction.method], prediction.score, d["choices"]["threshold"]).cpu()
         d["mask"] = mask[0].numpy()
         d[key] = MetaTensor(reverse_axes(mask.view(torch.uint8).view(1, *meta["spatial_shape"][::-1])), meta=dict(meta))
         for name in self.maps:
