@@ -22,12 +22,12 @@ SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
 # long stage is drawn altogether, and the real images come in with self-training.
 STAGES = {
     2: [
-        stage("drawn scenes", 9000, 0.004, invented=1.0),
-        stage("self-training", 1200, 0.0007, marks="vessels", rounds=2, drawn=0.25, invented=0.5),
+        stage("drawn scenes", 7000, 0.004, invented=1.0),
+        stage("self-training", 1500, 0.0005, marks="vessels", drawn=0.125, invented=0.75, settled=True),
     ],
     3: [
-        stage("drawn scenes", 7200, 0.004, invented=1.0),
-        stage("self-training", 2000, 0.0007, marks="vessels", rounds=2, drawn=0.25, invented=0.5),
+        stage("drawn scenes", 6200, 0.004, invented=1.0),
+        stage("self-training", 2100, 0.0007, marks="vessels", rounds=2, drawn=0.125, invented=0.625, settled=True),
     ],
 }
 

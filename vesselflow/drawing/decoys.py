@@ -53,11 +53,11 @@ def spots(rng: np.random.Generator, shape: Shape) -> Tensor:
 def balls(rng: np.random.Generator, shape: Shape) -> Tensor:
     """Organs, cysts and tumours, as bright and as wide as any vessel."""
     canvas = torch.zeros(*shape)
-    for _ in range(rng.integers(2, 7)):
-        radius = log_uniform(rng, 2.5, 18)
-        axes = [(torch.arange(n) - rng.random() * n) * rng.uniform(0.88, 1.12) for n in shape]
+    for _ in range(rng.integers(3, 9)):
+        radius = rng.uniform(2.5, 16)
+        axes = [(torch.arange(n) - rng.uniform(0.15, 0.85) * n) * rng.uniform(0.88, 1.12) for n in shape]
         distance = torch.stack(torch.meshgrid(*axes, indexing="ij")).square().sum(0).sqrt()
-        softness = max(1, radius * rng.uniform(-2, 1.5))
+        softness = max(1, radius * rng.uniform(-3, 1.5))
         canvas = canvas.maximum(((radius - distance) / softness + 0.5).clamp(0, 1) * rng.uniform(0.8, 1.3))
     return canvas
 
@@ -114,12 +114,12 @@ def mottling(rng: np.random.Generator, shape: Shape) -> Tensor:
 
 # How likely a canvas is to hold each kind, in 2D and in 3D.
 KINDS: dict[Callable[[np.random.Generator, Shape], Tensor], tuple[float, float]] = {
-    spots: (0.6, 0.5),
-    balls: (0.1, 0.55),
-    patches: (0.6, 0.25),
-    edges: (0.4, 0.45),
+    spots: (0.6, 0.35),
+    balls: (0.1, 0.15),
+    patches: (0.6, 0.1),
+    edges: (0.4, 0.3),
     rims: (0.35, 0.15),
-    sheets: (0.0, 0.7),
+    sheets: (0.0, 0.55),
     stripes: (0.3, 0.15),
     mottling: (0.5, 0.4),
 }

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vesselflow.drawing.decoys import draw_decoys, log_uniform, smooth_noise
+from vesselflow.drawing.decoys import balls, draw_decoys, log_uniform, smooth_noise
 from vesselflow.drawing.outline import CLEAR, outline_margin
 from vesselflow.drawing.style import Style
 from vesselflow.drawing.tubes import Tubes, draw_tubes
@@ -16,7 +16,7 @@ from vesselflow.grids import blur, resample
 CANVAS = {2: 224, 3: 72}
 CANVASES = {2: 16, 3: 8}
 BLUR, CONTRAST = (0.55, 1.3), (0.7, 2.0)  # of drawn tubes, relative to the real ones
-MAGNIFIED = {2: 0.1, 3: 0.15}  # share of the clear scenes that are enlarged beyond the radius field's range
+MAGNIFIED = {2: 0.1, 3: 0.05}  # share of the clear scenes that are enlarged beyond the radius field's range
 SHARES = {2: (0.04, 0.25), 3: (0.015, 0.12)}  # too few tubes teach nothing, and too many merge
 
 
@@ -27,6 +27,7 @@ class Scene:
     axis: Tensor  # the pixels in their inner half, where the fields are taught
     nearest: Tensor  # rows of `tubes.fields`
     tubes: Tubes | None  # None if their fields do not hold
+    decoys: Tensor | None = None  # pixels that deserve more weight
 
 
 class Studio:
@@ -46,6 +47,7 @@ class Studio:
         wanted = np.clip(rng.choice(shares, count) * np.exp(rng.uniform(-0.7, 0.4, count)), *SHARES[self.dims])
         self.tubes = [draw_tubes(rng, shape, share) for share in wanted]
         self.decoys = [draw_decoys(rng, shape) for _ in range(count)]
+        self.balls = [blur(balls(rng, shape), 0.4, 3) for _ in range(count)] if self.dims == 3 else []
         self.grain = [smooth_noise(rng, shape, cell) for cell in (1.5, 2.2, 3.5)]
         self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
         self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
@@ -79,7 +81,7 @@ class Studio:
         contrast, sigma, speckle = look.contrast, look.blur, look.speckle
         tubes = self.tubes[self.rng.integers(len(self.tubes))]
         zoom = np.ones(self.dims)
-        odds = (MAGNIFIED[self.dims] + 0.55 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
+        odds = (MAGNIFIED[self.dims] + 0.7 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
         if magnified := self.rng.random() < odds:
             zoom *= self.rng.uniform(1, 2.2)
             axis = np.argmin(self.size) if self.thin else self.rng.integers(self.dims)
@@ -105,9 +107,9 @@ class Studio:
         )
 
     def _clutter(self, contrast: float) -> Tensor:
-        clutter = self._cut(self.decoys) * contrast * self._sometimes(0.7, 0.3, 1.2)
+        clutter = self._cut(self.decoys) * contrast * self._sometimes(0.9 - 0.1 * self.dims, 0.3, 1.2)
         if self.dims == 3:  # bone and fat outshine faint vessels
-            clutter *= 2.0 if contrast < CLEAR else 0.15 if self.thin else 1.4
+            clutter *= 0.15 if self.thin and contrast > CLEAR else 1.3
         if shadow := self._sometimes(0.15, 0.2, 0.7):  # dark tubes, as in the choroid: the gaps between are bright
             other = self._blur(self._cut([tubes.ink for tubes in self.tubes]), self.rng.choice([1, 1.5, 2.5]))
             clutter -= (other - other.mean()) * shadow * min(contrast, 5)
@@ -128,19 +130,25 @@ class Studio:
 
     def invented(self) -> Scene:
         """A scene of any modality, with nothing real in it."""
-        contrast = log_uniform(self.rng, *((1.6, self.rng.choice([7, 32, 32])) if self.dims == 2 else (1, 32)))
+        contrast = log_uniform(self.rng, (2, 1.3)[self.dims - 2], 32)
         scene = self._tubes(
             Style(contrast=contrast, blur=log_uniform(self.rng, 0.25, 1.3), speckle=self._sometimes(0.25, 0, 0.45))
         )
         if self.rng.random() < 0.08:
             scene = replace(scene, image=scene.image * 0, cover=scene.cover * 0, tubes=None)
-        level = log_uniform(self.rng, 0.25, min(contrast / 2.2, 1.0 + contrast / 15))
+        level = log_uniform(self.rng, 0.25, min(contrast / (2.2, 3.5)[self.dims - 2], 1.0 + contrast / 15))
         if contrast >= 15 and self.rng.random() >= 0.8:  # a drawing, or an image that was masked
             level = 0.0
         shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
-        image = scene.image + self._clutter(contrast) + self._noise(level) * shot
+        clutter = self._clutter(contrast)
+        if self.dims == 3 and not self.thin and self.rng.random() < 0.3:
+            clutter = self._cut(self.balls) * contrast * self.rng.uniform(0.6, 1.2)
+        image = scene.image + clutter + self._noise(level) * shot
         image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
-        if self.rng.random() < 0.06 * self.dims:  # eight bits, clipped at both ends, and at times very noisy
+        clippable = self.dims == 2 or (contrast > 4 and clutter.max() < 0.3 * contrast)  # or no tube would show
+        if (
+            self.rng.random() < (0.12, 0.45)[self.dims - 2] and clippable
+        ):  # eight bits, clipped at both ends, and at times very noisy
             image += self._cut(self.white) * contrast * self._sometimes(0.6, 0.05, 0.45)
             floor = self.rng.uniform(-0.3, 0) * (self.rng.random() < 0.6)
             image.clamp_(contrast * floor, contrast * self.rng.uniform(0.5, 1))
@@ -149,7 +157,9 @@ class Studio:
             axis = self.rng.integers(3)
             thick[axis] = round(thick[axis] / self.rng.uniform(1.3, 3))
             image = resample(resample(image, thick), self.size)
-        return replace(scene, image=image)
+        # Unless its bright decoys weigh more, a network takes whatever is bright in a volume for vessel.
+        decoys = (clutter > max(1.0, 0.25 * contrast)) & (scene.cover == 0) if self.dims == 3 else None
+        return replace(scene, image=image, decoys=decoys)
 
     def disturbed(self, ground: Tensor) -> Tensor:
         """A real crop made harder, so that a student learns more than its teacher knew."""

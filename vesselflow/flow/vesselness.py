@@ -16,7 +16,7 @@ CENTRE_SIGMA = 0.7
 SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
 # By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
 CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
-THRESHOLD = {2: (2, 0.06), 3: (4, 0.003)}  # the root, and what V(p) of pure noise stays below
+NOISE_CEILING = {2: 0.03, 3: 0.003}  # what V(p) of pure noise stays below
 SKIPPED = 1e-3
 
 
@@ -66,8 +66,8 @@ class Vesselness(nn.Module):
 
 
 def label_free_threshold(vesselness: Tensor) -> float:
-    """A cut for one image's V(p): Otsu's rule on a root of it, in which noise and vessels have similar spreads."""
-    root, ceiling = THRESHOLD[3 if vesselness.squeeze(0).ndim == 3 else 2]
+    """A cut for one image's V(p): Otsu's rule on its fourth root, where noise and vessels spread alike."""
+    ceiling = NOISE_CEILING[3 if vesselness.squeeze(0).ndim == 3 else 2]
     values = thin_out(vesselness.squeeze(0), 1_000_000).float()
-    values = values[values > SKIPPED].pow(1 / root).cpu().numpy()
-    return max(ceiling, float(threshold_otsu(values)) ** root) if len(values) else ceiling
+    values = values[values > SKIPPED].pow(0.25).cpu().numpy()
+    return max(ceiling, float(threshold_otsu(values)) ** 4) if len(values) else ceiling

@@ -13,6 +13,9 @@ from vesselflow.training.examples import Example
 from vesselflow.training.stages import Stage
 
 NEGATIVES = 0.3  # share of the backgrounds that are inverted: then nothing in them is a bright vessel
+# Weight in the loss beyond the usual 1. In a picture, people mark a faint vessel even when they are not sure of it.
+TUBE_WEIGHT = {2: 1.5, 3: 0.0}
+DECOY_WEIGHT = 1.5
 THIN_STACKS = 0.2  # share of the batches in 3D
 FIELD_POINTS = 192  # pixels of drawn tubes in each crop whose fields are taught
 
@@ -59,6 +62,8 @@ def compose_lesson(
             scene = studio.invented()
             whole = torch.ones_like(scene.cover)
             image, region, target, known = scene.image, whole, scene.cover, whole
+            if scene.decoys is not None:
+                known = whole + DECOY_WEIGHT * scene.decoys
         else:
             example = examples[int(rng.integers(len(examples)))]
             image, region, target, known = example.crop(rng, size)
@@ -69,6 +74,8 @@ def compose_lesson(
                 image, target, known = scene.image, target.maximum(scene.cover), known.maximum(scene.cover.round())
             elif studio:
                 image = studio.disturbed(image)
+        if scene is not None:
+            known = known + TUBE_WEIGHT[len(size)] * scene.cover
         crops.append(torch.stack([image, region, target, known]))
         truths.append(_true_fields(rng, scene, len(size)))
     at, fields = map(torch.stack, zip(*truths))

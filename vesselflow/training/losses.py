@@ -9,15 +9,15 @@ from vesselflow.training.lessons import Lesson
 
 
 def mask_terms(logit: Tensor, target: Tensor, known: Tensor) -> dict[str, Tensor]:
-    """Cross-entropy and soft Dice over the known pixels of (B, 1, *spatial) maps.
+    """Cross-entropy and soft Dice of (B, 1, *spatial) maps, with `known` as each pixel's weight.
 
     Dice is taken crop by crop, or one wide vessel would outweigh all the thin ones in a batch.
     """
     entropy = binary_cross_entropy_with_logits(logit, target, known)
-    probability, target = (logit.sigmoid() * known).flatten(1), (target * known).flatten(1)
+    probability, target, known = logit.sigmoid().flatten(1), target.flatten(1), known.flatten(1)
     slack = 0.01 * target.shape[1] ** 0.85 + 1  # a crop with next to no vessel counts for little
-    missed = (probability + target - 2 * probability * target).sum(1)
-    return {"cross_entropy": entropy, "dice": (missed / ((probability + target).sum(1) + slack)).mean()}
+    marked, shared = ((probability + target) * known).sum(1), (probability * target * known).sum(1)
+    return {"cross_entropy": entropy, "dice": ((marked - 2 * shared) / (marked + slack)).mean()}
 
 
 def field_error(fields: Tensor, lesson: Lesson) -> Tensor:

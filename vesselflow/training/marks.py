@@ -18,6 +18,7 @@ SUSPICION = 0.35  # share of V(p)'s threshold above which a pixel may be vessel
 FAINTEST = 0.1  # and the probability, if the teacher has a mask
 DOUBT = 0.2  # probability above which a pixel that touches a vessel may belong to it
 HINT = 0.02  # and above which a voxel that is clear of the background is vessel
+SAY = 0.4  # V(p)'s share of the vote in 2D
 CLEARANCE = 3.8
 SMALLEST = {2: 30, 3: 40}  # pixels in a piece of the mask that is more than a speck
 
@@ -57,14 +58,16 @@ def _clear_of_background(example: Example, vessels: Tensor) -> Tensor:
 
 
 def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness) -> Example:
-    """The teacher's mask, less the specks: vessels are connected, which no single crop can show."""
+    """The teacher's mask, corrected by V(p) and less the specks: vessels are connected, which no single crop can show."""
     probability = flip_averaged_probability(teacher, example.image) * example.region
+    score = predict(teacher, example.image[None], ["vesselness"], vesselness)["vesselness"][0] * example.region
     dims, sure = probability.ndim, probability > 0.5
-    likely = sure
-    if dims == 3:  # the teacher misses the widest and the thinnest vessels, so the image and V(p) get a say
-        score = predict(teacher, example.image[None], ["vesselness"], vesselness)["vesselness"][0] * example.region
+    if dims == 3:  # the teacher misses the widest and the thinnest vessels, and the image shows them
         hinted = (probability > HINT) | (score > label_free_threshold(score))
         likely = sure | (hinted & _clear_of_background(example, sure))
+    else:  # V(p), cut where it marks as much as the teacher, errs in other places
+        level = thin_out(score, 500_000).float().quantile(1 - sure.float().mean()).clamp(min=1e-6)
+        likely = torch.lerp(probability.float(), (4 * (score / level - 1)).float().sigmoid(), SAY) > 0.5
     pieces, count = ndimage.label((likely | (probability > DOUBT)).numpy(), np.ones((3,) * dims))
     large = np.bincount(pieces[sure.numpy()], minlength=count + 1) >= SMALLEST[dims]
     possible = torch.from_numpy(large[pieces])

@@ -31,7 +31,11 @@ class Heads(nn.Module):
 
     def __init__(self, network: FlowUNet) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.settled = network, False
+
+    def train(self, mode: bool = True) -> "Heads":
+        super().train(mode and not self.settled)  # batch norm is all that the mode changes
+        return self
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.features(image)
@@ -100,7 +104,7 @@ class StagedTrainer(SupervisedTrainer):
             device,
             epochs,
             self._lessons(),
-            Heads(network),
+            heads := Heads(network),
             optimizer(network.parameters()),
             loss_function,
             epoch_length=epoch_length,
@@ -110,6 +114,7 @@ class StagedTrainer(SupervisedTrainer):
             decollate=False,
             optim_set_to_none=True,
         )
+        self.heads = heads
         self.logger.setLevel(logging.CRITICAL)  # errors reach the user once, from the command
         self.add_event_handler(Events.ITERATION_STARTED, self._follow_stage)
         self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._check_loss)
@@ -123,6 +128,7 @@ class StagedTrainer(SupervisedTrainer):
         step = self.state.iteration - 1
         current = self.course.round_at(step)
         self.state.stage, self.stage_loss.kind = current.stage.name, current.stage.loss
+        self.heads.settled = current.stage.settled
         peak = self.learning_rate or current.stage.learning_rate
         for group in self.optimizer.param_groups:
             group["lr"] = peak if self.constant else peak * current.pace(step)
