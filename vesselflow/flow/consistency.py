@@ -1,5 +1,6 @@
 """The paper's three consistencies at given points. Each is a (B, N) score, highest where the flow fits."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 
 from vesselflow.flow.fields import Flow, dot, read_axis, read_stem, sample
 from vesselflow.flow.template import TubeTemplate
+
+EASY_TURN = math.radians(70)
 
 
 def straight_moments(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
@@ -34,7 +37,9 @@ def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -
     moments = template(image, at, flow.radius.detach(), torch.cat(arms, 1), torch.cat(normals, 1), skip=1.0)
     correlation = template.similarity(moments.flatten(0, 1)[:, None])[0]
     forward, backward = correlation.unflatten(0, (-1, 2, 3)).mean(2).unbind(1)
-    return torch.lerp(backward, forward, flow.stem[:, 0].sigmoid())
+    # Any limb of a Y could pass for its stem; the true one is the limb from which the others turn least.
+    sharpness = (flow.turns.abs() - EASY_TURN).clamp(min=0).sum(1)
+    return torch.lerp(backward, forward, flow.stem[:, 0].sigmoid()) - 0.3 * sharpness
 
 
 def continuity(

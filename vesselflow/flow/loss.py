@@ -33,7 +33,7 @@ class FlowLoss(nn.Module):
         self,
         template: TubeTemplate,
         continuity_weight: float = 0.1,
-        bifurcation_weight: float = 0.25,
+        bifurcation_weight: float = 0.5,
         points: int = 384,
     ) -> None:
         super().__init__()
