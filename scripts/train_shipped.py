@@ -19,15 +19,17 @@ from vesselflow.networks import load_network
 
 SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
 # Over thousands of steps on a few real backgrounds, a network learns to tell their vessels from drawn ones. So the
-# long stage is drawn altogether, and the real images come in with self-training.
+# last long stage is drawn altogether.
 STAGES = {
     2: [
-        stage("drawn scenes", 7000, 0.004, invented=1.0),
-        stage("self-training", 1500, 0.0005, marks="vessels", drawn=0.125, invented=0.75, settled=True),
+        stage("flow", 300, 0.003, loss="flow"),
+        stage("drawn tubes", 3200, 0.004, marks="suspects", drawn=0.625, invented=0.375),
+        stage("drawn scenes", 2300, 0.003, invented=1.0),
+        stage("self-training", 500, 0.0002, marks="vessels", drawn=0.125, invented=0.75, settled=True),
     ],
     3: [
-        stage("drawn scenes", 6200, 0.004, invented=1.0),
-        stage("self-training", 2100, 0.0007, marks="vessels", rounds=2, drawn=0.125, invented=0.625, settled=True),
+        stage("drawn scenes", 10000, 0.004, invented=1.0),
+        stage("self-training", 1800, 0.0007, marks="vessels", invented=0.75, settled=True),
     ],
 }
 
@@ -37,10 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--dims", type=int, choices=SETS, required=True)
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
     parser.add_argument("--from", dest="start", type=Path, metavar="FILE", help="weights to go on from")
+    parser.add_argument("--last-stage", action="store_true", help="run only that, with --from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--install", action="store_true", help="copy the weights into models/")
     options = parser.parse_args(arguments)
-    weights, stages = options.out / "model.pt", STAGES[options.dims]
+    weights, stages = options.out / "model.pt", STAGES[options.dims][-options.last_stage :]
     if weights.exists():
         print(f"{options.out} is finished; name another folder to train again")
     else:

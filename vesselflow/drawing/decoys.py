@@ -53,11 +53,11 @@ def spots(rng: np.random.Generator, shape: Shape) -> Tensor:
 def balls(rng: np.random.Generator, shape: Shape) -> Tensor:
     """Organs, cysts and tumours, as bright and as wide as any vessel."""
     canvas = torch.zeros(*shape)
-    for _ in range(rng.integers(3, 9)):
-        radius = rng.uniform(2.5, 16)
+    for _ in range(rng.integers(5, 12)):
+        radius = rng.uniform(2, rng.choice([6, 16]))
         axes = [(torch.arange(n) - rng.uniform(0.15, 0.85) * n) * rng.uniform(0.88, 1.12) for n in shape]
         distance = torch.stack(torch.meshgrid(*axes, indexing="ij")).square().sum(0).sqrt()
-        softness = max(1, radius * rng.uniform(-3, 1.5))
+        softness = max(1, radius * rng.uniform(-3, 2.2))
         canvas = canvas.maximum(((radius - distance) / softness + 0.5).clamp(0, 1) * rng.uniform(0.8, 1.3))
     return canvas
 
@@ -96,6 +96,21 @@ def sheets(rng: np.random.Generator, shape: Shape) -> Tensor:
         canvas += layer * texture.clamp(min=0) * (1 if offset == 0 or rng.random() < 0.7 else -0.6)
         offset += half + rng.uniform(2, 7)
     return canvas
+
+
+def organ(rng: np.random.Generator, shape: Shape) -> Tensor:
+    """A lumpy, folded body that is brightest at its border, under layers as of skull and scalp."""
+    distance = _border_distance(rng, shape) + rng.uniform(-4, 8)
+    lumpy = distance + rng.uniform(0, 2.5) * smooth_noise(rng, shape, rng.uniform(8, 20))
+    body = (lumpy / rng.uniform(0.4, 1.5)).sigmoid() * (-lumpy.clamp(min=0) / rng.uniform(8, 50)).exp()
+    folds = (-(smooth_noise(rng, shape, rng.uniform(12, 30)) / 0.12).square()).exp()
+    canvas, depth = body * (1 - rng.uniform(0, 0.7) * folds) * rng.uniform(0.4, 1), rng.uniform(2, 6)
+    for _ in range(rng.integers(0, 4)):
+        half = log_uniform(rng, 0.6, 3) * (1 + 0.3 * smooth_noise(rng, shape, 14))
+        texture = 1 + rng.uniform(0.1, 0.45) * smooth_noise(rng, shape, rng.uniform(3, 12))
+        canvas += (half + 0.5 - (distance + depth + 2).abs()).clamp(0, 1) * texture * rng.uniform(0.5, 1.1)
+        depth += rng.uniform(3.5, 8)
+    return canvas - rng.uniform(0, 0.2)
 
 
 def stripes(rng: np.random.Generator, shape: Shape) -> Tensor:

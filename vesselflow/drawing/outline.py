@@ -14,7 +14,7 @@ from vesselflow.drawing.tubes import THINNEST_MARK
 
 FAINT, CLEAR = 1.5, 8.0  # contrasts, in units of the prepared image
 # Pixels outside the wall:
-MARGIN = {2: (-0.6, 0.15), 3: (0.91, 0.325)}  # for a faint and for a clear vessel
+MARGIN = {2: (-0.6, 0.45), 3: (0.91, 0.325)}  # for a faint and for a clear vessel
 GRAINY = 1.2
 
 
@@ -23,7 +23,9 @@ def outline_margin(contrast: Tensor, radius: Tensor, style: Style) -> Tensor:
     faint, clear = MARGIN[contrast.ndim]
     clarity = (contrast.clamp(FAINT, CLEAR) / FAINT).log() / math.log(CLEAR / FAINT)
     margin = faint + (clear - faint) * clarity
-    latitude = min(1.0, max(0.0, style.blur - 0.3) * (4 - contrast.ndim))  # a sharp edge leaves no room for opinion
+    latitude = min(
+        1.0, max(0.0, style.blur - 0.3) * (3, 1)[contrast.ndim - 2]
+    )  # a sharp edge leaves no room for opinion
     if contrast.ndim == 3:
         return margin * latitude
     margin = torch.lerp(margin.minimum(margin * latitude), margin.new_tensor(GRAINY), min(1.0, 5 * style.speckle))

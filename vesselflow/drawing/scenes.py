@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vesselflow.drawing.decoys import balls, draw_decoys, log_uniform, smooth_noise
+from vesselflow.drawing.decoys import balls, draw_decoys, log_uniform, organ, smooth_noise
 from vesselflow.drawing.outline import CLEAR, outline_margin
 from vesselflow.drawing.style import Style
 from vesselflow.drawing.tubes import Tubes, draw_tubes
@@ -48,6 +48,7 @@ class Studio:
         self.tubes = [draw_tubes(rng, shape, share) for share in wanted]
         self.decoys = [draw_decoys(rng, shape) for _ in range(count)]
         self.balls = [blur(balls(rng, shape), 0.4, 3) for _ in range(count)] if self.dims == 3 else []
+        self.organs = [blur(organ(rng, shape), 0.6, 3) for _ in range(count)] if self.dims == 3 else []
         self.grain = [smooth_noise(rng, shape, cell) for cell in (1.5, 2.2, 3.5)]
         self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
         self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
@@ -115,6 +116,15 @@ class Studio:
             clutter -= (other - other.mean()) * shadow * min(contrast, 5)
         return clutter
 
+    def _anatomy(self, contrast: float, otherwise: Tensor) -> Tensor:
+        """What is hardest to tell from a wide vessel gets scenes of its own, and is as bright."""
+        chance = self.rng.random()
+        if chance < 0.25:
+            return self._cut(self.balls) * contrast * self.rng.uniform(0.6, 1.2)
+        if chance < 0.6:
+            return self._cut(self.organs) * min(1.5 * contrast, log_uniform(self.rng, 1.5, 6))
+        return otherwise
+
     def over(self, ground: Tensor, style: Style) -> Scene:
         """Tubes that resemble the real ones, on a crop of a real image."""
         contrast = style.contrast * log_uniform(self.rng, *CONTRAST)
@@ -141,8 +151,8 @@ class Studio:
             level = 0.0
         shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
         clutter = self._clutter(contrast)
-        if self.dims == 3 and not self.thin and self.rng.random() < 0.3:
-            clutter = self._cut(self.balls) * contrast * self.rng.uniform(0.6, 1.2)
+        if self.dims == 3 and not (self.thin and contrast > CLEAR):
+            clutter = self._anatomy(contrast, clutter)
         image = scene.image + clutter + self._noise(level) * shot
         image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
         clippable = self.dims == 2 or (contrast > 4 and clutter.max() < 0.3 * contrast)  # or no tube would show
@@ -158,7 +168,7 @@ class Studio:
             thick[axis] = round(thick[axis] / self.rng.uniform(1.3, 3))
             image = resample(resample(image, thick), self.size)
         # Unless its bright decoys weigh more, a network takes whatever is bright in a volume for vessel.
-        decoys = (clutter > max(1.0, 0.25 * contrast)) & (scene.cover == 0) if self.dims == 3 else None
+        decoys = (clutter > min(1.0 + 0.05 * contrast, 0.5 * contrast)) & (scene.cover == 0) if self.dims == 3 else None
         return replace(scene, image=image, decoys=decoys)
 
     def disturbed(self, ground: Tensor) -> Tensor:

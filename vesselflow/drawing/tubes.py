@@ -117,5 +117,5 @@ def draw_tubes(rng: np.random.Generator, shape: Sequence[int], share: float) -> 
         if count and filled > share * size.prod():
             break
     projected = dims == 2 and rng.random() < 0.7
-    roundness = rng.uniform(0.5, 1) if projected else rng.uniform(0, 0.6)
+    roundness = rng.uniform(0.5, 1) if projected else rng.uniform(0, 0.6 if dims == 2 else 0.25)
     return rasterise(branches, shape, roundness, rng.uniform(0.5, 0.9) if projected else rng.uniform(0, 0.7))

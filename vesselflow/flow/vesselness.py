@@ -16,7 +16,8 @@ CENTRE_SIGMA = 0.7
 SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
 # By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
 CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
-NOISE_CEILING = {2: 0.03, 3: 0.003}  # what V(p) of pure noise stays below
+NOISE_CEILING = {2: 0.04, 3: 0.003}  # what V(p) of pure noise stays below
+CAUTION = 1.1
 SKIPPED = 1e-3
 
 
@@ -70,4 +71,4 @@ def label_free_threshold(vesselness: Tensor) -> float:
     ceiling = NOISE_CEILING[3 if vesselness.squeeze(0).ndim == 3 else 2]
     values = thin_out(vesselness.squeeze(0), 1_000_000).float()
     values = values[values > SKIPPED].pow(0.25).cpu().numpy()
-    return max(ceiling, float(threshold_otsu(values)) ** 4) if len(values) else ceiling
+    return max(ceiling, CAUTION * float(threshold_otsu(values)) ** 4) if len(values) else ceiling

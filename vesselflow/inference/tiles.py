@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from vesselflow.flow import Vesselness, read_flow
 from vesselflow.flow.fields import sample
+from vesselflow.flow.radius import CLEAR, refine_radius
 from vesselflow.networks import FlowUNet
 
 Box = tuple[slice, ...]
@@ -41,12 +42,16 @@ def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> I
         yield tuple(slice(max(0, k.start - halo), min(size, k.stop + halo)) for k, size in zip(kept, shape)), kept
 
 
-def _decode(fields: Tensor, shape: torch.Size, core: Box, names: Collection[str]) -> dict[str, Tensor]:
+def _decode(image: Tensor, fields: Tensor, core: Box, names: Collection[str]) -> dict[str, Tensor]:
     """The radius, u, and b1 then b2 at every pixel of the core."""
     axes = [torch.arange(part.start, part.stop, device=fields.device, dtype=torch.float32) for part in core]
     parts: dict[str, list[Tensor]] = {name: [] for name in names}
     for at in torch.cartesian_prod(*axes).split(POINTS):
-        flow = read_flow(sample(fields[None], at.T[None], shape), len(shape))
+        raw = sample(fields[None], at.T[None], image.shape[2:])
+        flow = read_flow(raw, len(axes))
+        if "radius" in names and (bright := image[0, 0][at.long().unbind(1)] > CLEAR[0]).any():
+            there = read_flow(raw[..., bright], len(axes))
+            flow.radius[..., bright] = refine_radius(image, at[bright].T[None], there)
         for name in names:
             parts[name].append(getattr(flow, name).reshape(-1, len(at)).half())
     return {name: torch.cat(values, 1).view(-1, *map(len, axes)) for name, values in parts.items()}
@@ -69,7 +74,7 @@ def _predict_tile(
             assert vesselness is not None, "V(p) was asked for without the transform that computes it"
             maps["vesselness"] = vesselness(padded[0], fields, core)[:, *core]
         if names := [name for name in FIELDS if name in outputs]:
-            maps |= _decode(fields, padded.shape[2:], core, names)
+            maps |= _decode(padded.float(), fields, core, names)
     return maps
 
 
