@@ -41,6 +41,21 @@ def standardise(grey: Tensor) -> tuple[Tensor, Tensor | None]:
     return result, finite
 
 
+def bridge_holes(grey: Tensor, known: Tensor, steps: int = 8) -> Tensor:
+    """Copy values into the unknown pixels nearby, in place, so that a hole does not cut a vessel into blobs.
+
+    Returns the pixels that now have a value.
+    """
+    known = known.clone()
+    for axis in list(range(grey.ndim)) * steps:
+        size, before = grey.shape[axis] - 1, known.clone()
+        for source, target in ((0, 1), (1, 0)):
+            reached = before.narrow(axis, source, size) & ~known.narrow(axis, target, size)
+            grey.narrow(axis, target, size)[reached] = grey.narrow(axis, source, size)[reached]
+            known.narrow(axis, target, size).logical_or_(reached)
+    return known
+
+
 def _extrapolate(weighted: Tensor, weight: Tensor) -> Tensor:
     """weighted / weight, taken from ever coarser grids where the weight vanishes."""
     if weight.numel() == 1:

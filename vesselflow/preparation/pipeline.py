@@ -12,7 +12,7 @@ from vesselflow.errors import InputError
 from vesselflow.flow.fields import RADIUS_RANGE
 from vesselflow.grids import resample, resample_rows, slabs, thin_out
 from vesselflow.preparation.field_of_view import find_aperture, find_unmasked
-from vesselflow.preparation.intensity import CHANNELS, choose_channel, fill_outside, flatten, standardise
+from vesselflow.preparation.intensity import CHANNELS, bridge_holes, choose_channel, fill_outside, flatten, standardise
 from vesselflow.preparation.ridges import read_coarseness, read_polarity, ridge_spectrum
 
 MAX_GROWTH = 2.0  # of the voxel count, when thick slices are made isotropic
@@ -137,8 +137,8 @@ def prepare(
     black = None if view is None else float(thin_out(grey, 50_000)[~thin_out(view.region, 50_000)].nanmedian())
     if view is None and field_of_view and (roi is None or len(shape) == 2):
         view = find_unmasked(image[channel])
-    given = _both(finite, roi)
-    region, trusted = (given, given) if view is None else (_both(given, view.region), _both(given, view.trusted))
+    region = _both(_both(finite, roi), view and view.region)
+    trusted = _both(_both(None if finite is None else bridge_holes(grey, finite), roi), view and view.trusted)
     box = _bounding_box(region, shape)
     if trusted is not None:
         trusted = trusted[box]

@@ -58,7 +58,7 @@ def _clear_of_background(example: Example, vessels: Tensor) -> Tensor:
 
 
 def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness) -> Example:
-    """The teacher's mask, corrected by V(p) and less the specks: vessels are connected, which no single crop can show."""
+    """The teacher's mask, corrected by V(p) and less the specks: no single crop shows that vessels are connected."""
     probability = flip_averaged_probability(teacher, example.image) * example.region
     score = predict(teacher, example.image[None], ["vesselness"], vesselness)["vesselness"][0] * example.region
     dims, sure = probability.ndim, probability > 0.5
