@@ -42,7 +42,7 @@ def write_series(folder, shape=(32, 48, 64)):
 def deploy(root, tmp_path):
     def deploy(series, *options):
         command = [sys.executable, "-m", "scripts.hosts.deploy", series, "--out", tmp_path / "seg", *options]
-        return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=600)
+        return subprocess.run(command, cwd=root, capture_output=True, encoding="utf-8", timeout=600)
 
     return deploy
 

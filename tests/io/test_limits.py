@@ -44,7 +44,9 @@ def test_headers_that_claim_too_much_are_refused_with_the_estimate(tmp_path, sav
         for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
             tiff.pages.first.tags[tag].overwrite(20000)
     save("small.png")
-    run = subprocess.run([sys.executable, "-c", UNDER_A_CAP, tmp_path], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", UNDER_A_CAP, tmp_path], capture_output=True, encoding="utf-8", check=True
+    )
     *refusals, small, imports_torch = run.stdout.splitlines()
     assert len(refusals) == 6 and all("about 7.9 GB of memory" in line for line in refusals), run.stdout
     assert (small, imports_torch) == ("small (1, 5, 6)", "False")

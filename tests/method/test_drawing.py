@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from vesselflow.drawing import Studio, Style, phantom, read_style, scenes
+from vesselflow.drawing import Studio, phantom, read_style, scenes
 from vesselflow.drawing.trees import Branch, grow_tree
 from vesselflow.drawing.tubes import rasterise
 from vesselflow.flow import read_flow
@@ -90,6 +90,6 @@ def test_the_style_is_read_off_known_tubes(shapes):
     depth = 5 - grid.to_line(grid.centre, (1, 0.4))
     vessels, region = torch.from_numpy(depth > 0), torch.ones(120, 120, dtype=torch.bool)
     images = (grid.noisy(8 * ndimage.gaussian_filter(grid.ink(depth), sigma)) for sigma in (0.6, 1.3))
-    sharp, soft = (read_style(torch.from_numpy(image), vessels, region, Style()) for image in images)
+    sharp, soft = (read_style(torch.from_numpy(image), vessels, region) for image in images)
     assert sharp.share == pytest.approx((depth > 0).mean()) and sharp.contrast == pytest.approx(8, rel=0.1)
     assert sharp.blur == pytest.approx(0.6, abs=0.3) and soft.blur == pytest.approx(1.3, abs=0.3)

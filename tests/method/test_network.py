@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vesselflow.flow import TubeTemplate, Vesselness, field_channels, read_flow
+from vesselflow.flow.radius import CLEAR, MOST_CHANGE
 from vesselflow.inference import tiles
 from vesselflow.inference.tiles import plan_tiles, predict
 from vesselflow.networks import FlowUNet, freeze, load_network, save_network
@@ -77,7 +78,9 @@ def test_tiles_give_the_maps_of_the_whole_image(network, image):
     vesselness, raw = Vesselness(TubeTemplate(dims)), network(image[None])
     whole, tiled = (predict(network, image, names, vesselness, size) for size in (None, image.numel() * 2 // 3))
     assert torch.allclose(whole["probability"].float(), raw[:, 0].sigmoid(), atol=2e-3)
-    assert torch.allclose(whole["radius"].float().flatten(), read_flow(raw[:, 1:].flatten(2), dims).radius, rtol=2e-3)
+    ratio = whole["radius"].float().flatten() / read_flow(raw[:, 1:].flatten(2), dims).radius.flatten()
+    assert (ratio[image.flatten() <= CLEAR[0]] - 1).abs().max() < 2e-3  # elsewhere it is corrected on the image
+    assert ratio.log().abs().max() < math.log(MOST_CHANGE) + 2e-3
     for name in ("probability", "radius", "direction", "branches"):
         assert torch.isclose(tiled[name], whole[name], atol=0.01).float().mean() > 0.9999, name
     assert (tiled["vesselness"] - whole["vesselness"]).abs().max() < 0.05 * whole["vesselness"].max()

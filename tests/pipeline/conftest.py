@@ -89,7 +89,7 @@ def python(here):
     def python(*arguments, **environment):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | environment
         command = [sys.executable, *map(str, arguments)]
-        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+        return subprocess.run(command, env=environment, capture_output=True, encoding="utf-8", timeout=300)
 
     return python
 

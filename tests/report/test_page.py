@@ -107,7 +107,7 @@ def test_a_thousand_cases_load_sort_and_filter_in_a_browser(tmp_path):
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
     flags += " --disable-component-update" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", path.as_uri()]
-    page = Page(subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout)
+    page = Page(subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120).stdout)
     wanted = sorted((row for row in rows if row["name"].startswith("c99")), key=lambda row: float(row["length"]))
     assert [name for _, name in page.cases] == [row["name"] for row in wanted]
     assert "<title>width 37</title>" in page.text

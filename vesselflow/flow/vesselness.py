@@ -70,5 +70,5 @@ def label_free_threshold(vesselness: Tensor) -> float:
     """A cut for one image's V(p): Otsu's rule on its fourth root, where noise and vessels spread alike."""
     ceiling = NOISE_CEILING[3 if vesselness.squeeze(0).ndim == 3 else 2]
     values = thin_out(vesselness.squeeze(0), 1_000_000).float()
-    values = values[values > SKIPPED].pow(0.25).cpu().numpy()
-    return max(ceiling, CAUTION * float(threshold_otsu(values)) ** 4) if len(values) else ceiling
+    roots = values[values > SKIPPED].pow(0.25).cpu().numpy()
+    return max(ceiling, CAUTION * float(threshold_otsu(roots)) ** 4) if len(roots) else ceiling

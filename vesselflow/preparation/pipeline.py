@@ -137,8 +137,9 @@ def prepare(
     black = None if view is None else float(thin_out(grey, 50_000)[~thin_out(view.region, 50_000)].nanmedian())
     if view is None and field_of_view and (roi is None or len(shape) == 2):
         view = find_unmasked(image[channel])
-    region = _both(_both(finite, roi), view and view.region)
-    trusted = _both(_both(None if finite is None else bridge_holes(grey, finite), roi), view and view.trusted)
+    region = _both(_both(finite, roi), None if view is None else view.region)
+    valued = None if finite is None else bridge_holes(grey, finite)
+    trusted = _both(_both(valued, roi), None if view is None else view.trusted)
     box = _bounding_box(region, shape)
     if trusted is not None:
         trusted = trusted[box]
