@@ -33,7 +33,8 @@ def uninstalled(python):
 
 @pytest.mark.parametrize("dims", NAMES)
 def test_a_release_segments_where_the_package_is_not_installed(unzipped, uninstalled, save, volume, dice, dims):
-    assert "ModuleNotFoundError" in uninstalled("-c", "import vesselflow").stderr
+    # An editable install leaves a folder of that name, with data but no code.
+    assert "ModuleNotFoundError" in uninstalled("-c", "import vesselflow.api").stderr
     assert violations(unzipped[dims]) == [] and len(list(unzipped[dims].glob("models/*"))) == 1
     image, mask = (save("a.png"), "out/a_mask.png") if dims == 2 else (volume[0], "out/scan_mask.nii.gz")
     options = ["--config_file", unzipped[dims] / "configs/inference.json", "--dataset_dir", image]

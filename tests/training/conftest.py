@@ -104,7 +104,7 @@ def launch():
         command += [word for name, value in options.items() for word in (f"--{name}", str(value))]
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         environment["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
         started.append(subprocess.Popen(command, env=environment, **output))
         return started[-1]
 
