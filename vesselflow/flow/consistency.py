@@ -12,15 +12,10 @@ from vesselflow.flow.template import TubeTemplate
 EASY_TURN = math.radians(70)
 
 
-def straight_moments(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
-    """The template's moments on the arms along +axis and -axis."""
-    arms = torch.stack([flow.axis, -flow.axis], 1)
-    return template(image, at, flow.radius, arms, flow.normals[:, None].expand(-1, 2, -1, -1, -1))
-
-
 def profile(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> tuple[Tensor, Tensor]:
     """Eq. 1: correlation and covariance of the image with a straight tube through each point."""
-    return template.similarity(straight_moments(template, image, at, flow))
+    arms, normals = torch.stack([flow.axis, -flow.axis], 1), flow.normals[:, None].expand(-1, 2, -1, -1, -1)
+    return template.similarity(template(image, at, flow.radius, arms, normals))
 
 
 def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:

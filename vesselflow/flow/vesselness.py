@@ -17,8 +17,8 @@ SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this mu
 # By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
 CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
 NOISE_CEILING = {2: 0.04, 3: 0.003}  # what V(p) of pure noise stays below
-CAUTION = 1.1
-SKIPPED = 1e-3
+CAUTION = 1.1  # Otsu's cut alone marks a little too much
+SKIPPED = 1e-3  # V(p) below this was not computed, and would form a class of its own
 
 
 class Vesselness(nn.Module):

@@ -17,9 +17,9 @@ from vesselflow.training.examples import Example
 SUSPICION = 0.35  # share of V(p)'s threshold above which a pixel may be vessel
 FAINTEST = 0.1  # and the probability, if the teacher has a mask
 DOUBT = 0.2  # probability above which a pixel that touches a vessel may belong to it
-HINT = 0.02  # and above which a voxel that is clear of the background is vessel
 SAY = 0.4  # V(p)'s share of the vote in 2D
-CLEARANCE = 3.8
+HINT = 0.02  # probability above which a voxel that is clear of the background is vessel
+CLEARANCE = 3.8  # how far above the background's median that is, in steps from there to its 80th percentile
 SMALLEST = {2: 30, 3: 40}  # pixels in a piece of the mask that is more than a speck
 
 
