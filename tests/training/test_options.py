@@ -193,7 +193,7 @@ def test_what_was_read_off_the_images_is_recorded_and_can_be_overridden(images, 
 )
 def test_the_recipe_of_the_paper_is_reachable(images, train, steps, shape, recipe, batch):
     images(2, shape)
-    train(method="flow", schedule="constant", epochs=1, **recipe)
+    train(method="flow", schedule="constant", epochs=1, **recipe, **{"optimizer#_target_": "torch.optim.Adam"})
     assert {(s["shape"], s["rate"], s["stage"].loss) for s in steps} == {(batch, recipe["learning_rate"], "flow")}
 
 

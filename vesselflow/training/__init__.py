@@ -3,6 +3,7 @@
 from vesselflow.training.course import Course
 from vesselflow.training.images import TrainingImages
 from vesselflow.training.losses import StageLoss
+from vesselflow.training.optimizer import Muon
 from vesselflow.training.run_folder import RunFolder
 from vesselflow.training.stages import Stage
 from vesselflow.training.start import Start
@@ -15,6 +16,7 @@ __all__ = [
     "FitThreshold",
     "KeepBest",
     "MixedPrecisionInferer",
+    "Muon",
     "RunFolder",
     "Stage",
     "StageLoss",

@@ -21,7 +21,6 @@ class Stage:
         rounds: how often the images are drawn from the folder and marked anew.
         drawn: share of the crops that get drawn tubes on top.
         invented: share of the crops that are drawn altogether. The rest are real crops.
-        settled: whether batch norm keeps its statistics. A few crops of very different contrast make them noisy.
     """
 
     name: str
@@ -32,7 +31,6 @@ class Stage:
     rounds: int = 1
     drawn: float = 0.0
     invented: float = 0.0
-    settled: bool = False
 
 
 @dataclass(frozen=True)

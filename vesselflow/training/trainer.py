@@ -31,11 +31,7 @@ class Heads(nn.Module):
 
     def __init__(self, network: FlowUNet) -> None:
         super().__init__()
-        self.network, self.settled = network, False
-
-    def train(self, mode: bool = True) -> "Heads":
-        super().train(mode and not self.settled)  # batch norm is all that the mode changes
-        return self
+        self.network = network
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.features(image)
@@ -98,13 +94,14 @@ class StagedTrainer(SupervisedTrainer):
         epoch_length = as_whole("steps_per_epoch", epoch_length) or EPOCH_LENGTH
         epochs = as_whole("epochs", max_epochs) or math.ceil(sum(s.steps for s in course.stages) / epoch_length)
         self.backend = backend
+        self.norms = [part for part in network.modules() if isinstance(part, nn.BatchNorm2d | nn.BatchNorm3d)]
         self.resources = ExitStack()  # what handlers hold open, however the run ends
         self.steps = epochs * epoch_length
         super().__init__(
             device,
             epochs,
             self._lessons(),
-            heads := Heads(network),
+            Heads(network),
             optimizer(network.parameters()),
             loss_function,
             epoch_length=epoch_length,
@@ -114,7 +111,6 @@ class StagedTrainer(SupervisedTrainer):
             decollate=False,
             optim_set_to_none=True,
         )
-        self.heads = heads
         self.logger.setLevel(logging.CRITICAL)  # errors reach the user once, from the command
         self.add_event_handler(Events.ITERATION_STARTED, self._follow_stage)
         self.add_event_handler(IterationEvents.LOSS_COMPLETED, self._check_loss)
@@ -128,10 +124,13 @@ class StagedTrainer(SupervisedTrainer):
         step = self.state.iteration - 1
         current = self.course.round_at(step)
         self.state.stage, self.stage_loss.kind = current.stage.name, current.stage.loss
-        self.heads.settled = current.stage.settled
         peak = self.learning_rate or current.stage.learning_rate
+        pace = 1.0 if self.constant else current.pace(step)
         for group in self.optimizer.param_groups:
-            group["lr"] = peak if self.constant else peak * current.pace(step)
+            group["lr"] = peak * pace
+        # As the weights settle, batch norm averages over more batches: the last few alone would shift the masks.
+        for norm in self.norms:
+            norm.momentum = 0.01 + 0.09 * pace
 
     def _require_finite(self, value: Tensor) -> None:
         if not value.isfinite():
