@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
+import torch
 from scipy import ndimage
 
 from scripts.experiments.baselines import RIDGE_FILTERS, Baselines
@@ -23,12 +24,18 @@ from scripts.experiments.junctions import junction_errors
 from scripts.experiments.protocols import Enhancer, Rule, standard_protocol
 from scripts.experiments.runs import Runs, shipped_weights
 from scripts.experiments.scoring import product
+from vesselflow.flow import TubeTemplate, Vesselness
+from vesselflow.inference.tiles import predict
+from vesselflow.networks import freeze, load_network
+from vesselflow.preparation import prepare
 
-FULL, WITHOUT_BRANCHES = "flow", "flow without Eq. 3"
-ARMS: dict[str, dict[str, float]] = {
-    FULL: {},
-    WITHOUT_BRANCHES: {"bifurcation_weight": 0},
-    "flow without Eq. 2": {"continuity_weight": 0},
+FULL = "flow"
+# For each arm: its overrides for training, and Eq. 3's share of V(p) if that is not the default.
+ARMS: dict[str, tuple[dict[str, float], float | None]] = {
+    FULL: ({}, None),
+    "flow without Eq. 3": ({"bifurcation_weight": 0}, 0.0),
+    "flow with Eq. 3 in V(p) only": ({"bifurcation_weight": 0}, None),
+    "flow without Eq. 2": ({"continuity_weight": 0}, None),
 }
 TARGET_DEGREES = 20
 
@@ -38,6 +45,18 @@ def boxes(points: np.ndarray, shape: Sequence[int], reach: int) -> np.ndarray:
     marked = np.zeros(shape, bool)
     marked[tuple(points.T)] = True
     return ndimage.maximum_filter(marked, 2 * reach + 1)
+
+
+def flow_enhancer(weights: Path, branch_share: float | None) -> Enhancer:
+    """The product's V(p) of a colour picture, with a choice that only its configs offer."""
+    network, vesselness = freeze(load_network(weights)), Vesselness(TubeTemplate(2), branch_share)
+
+    def enhance(image: np.ndarray, *_: object) -> np.ndarray:
+        working, record = prepare(torch.from_numpy(image).movedim(-1, 0))
+        score = predict(network, working, ["vesselness"], vesselness)["vesselness"]
+        return record.restore_score("vesselness", score)[0].numpy()
+
+    return enhance
 
 
 class BoxScorer:
@@ -105,8 +124,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     score, baselines = BoxScorer(runs, options.reach), Baselines(runs, options.choose_on)
     volumes = runs.load("VascuSynth") if 3 in options.dims else None
 
-    flows = {arm: [runs.weights(score.data, "flow", seed, **ARMS[arm]) for seed in options.seeds] for arm in ARMS}
-    scores = {arm: [score(path, product(path)) for path in paths] for arm, paths in flows.items()}
+    flows = {arm: [runs.weights(score.data, "flow", seed, **ARMS[arm][0]) for seed in options.seeds] for arm in ARMS}
+    scores = {
+        arm: [score((path, share), flow_enhancer(path, share)) for path in flows[arm]]
+        for arm, (_, share) in ARMS.items()
+    }
     rows = [box_row(arm, means) for arm, means in scores.items()]
     rows.append(box_row("shipped mask, label-free", [score(shipped_weights(2), product(shipped_weights(2)), "own")]))
     for name in options.filters:
@@ -117,7 +139,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     report(title, rows, runs.table("bifurcations_boxes.csv"), digits=4)
     report("What the terms add", list(gains(scores)), runs.table("bifurcations_gains.csv"), digits=4)
 
-    entrants = {2: flows, 3: {FULL: [runs.weights(volumes, "flow", options.seeds[0])]} if volumes else {}}
+    in_2d = {arm: flows[arm] for arm in (FULL, "flow without Eq. 3")}
+    entrants = {2: in_2d, 3: {FULL: [runs.weights(volumes, "flow", options.seeds[0])]} if volumes else {}}
     angles = [
         angle_row(runs, name, dims, weights, options.junctions)
         for dims in options.dims

@@ -8,9 +8,13 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.stats import special_ortho_group
 
 import vesselflow
+from vesselflow.flow import read_flow
+from vesselflow.networks import FlowUNet, load_network
+from vesselflow.preparation import prepare
 
 SIDE = {2: 96, 3: 48}
 TURN = (25, 70)  # Degrees from the stem's continuation to each arm.
@@ -37,9 +41,18 @@ def mismatch(found: np.ndarray, true: np.ndarray) -> float:
     return min(float(np.degrees(np.arccos(pairs.clip(-1, 1))).mean()) for pairs in cosines)
 
 
+def head_alone(network: FlowUNet, image: np.ndarray) -> np.ndarray:
+    """The (2, d) branches at the middle pixel as the network predicts them, before they are corrected on the image."""
+    working = prepare(torch.from_numpy(image)[None])[0]
+    with torch.no_grad():
+        raw = network(working[None].float())[:, 1:, *(size // 2 for size in working.shape[1:])]
+    return read_flow(raw[..., None], image.ndim).branches[0, ..., 0].numpy()
+
+
 def junction_errors(weights: Path, dims: int, count: int) -> Iterator[dict[str, float]]:
     """Angles at the fork. The last is what b1 = b2 = -u would give with a perfect u: the figure to beat."""
     rng, middle = np.random.default_rng(dims), (SIDE[dims] // 2,) * dims
+    network = load_network(weights)
     for _ in range(count):
         image, limbs = draw_junction(rng, dims)
         result = vesselflow.segment(image, outputs=("direction", "branches"), weights=weights)
@@ -49,6 +62,6 @@ def junction_errors(weights: Path, dims: int, count: int) -> Iterator[dict[str, 
         yield {
             "b1, b2 to the arms": mismatch(found[1:], limbs[1:]),
             "u to the stem": mismatch(found[:1], limbs[:1]),
-            "all three, whichever is the stem": mismatch(found, limbs),
+            "b1, b2 of the head alone": mismatch(head_alone(network, image), limbs[1:]),
             "a closed fork to the arms": mismatch(-limbs[[0, 0]], limbs[1:]),
         }

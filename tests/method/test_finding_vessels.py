@@ -201,6 +201,32 @@ def test_radius_and_direction_hold_on_the_centreline(shapes, directions, degrees
 
 
 @BOTH
+def test_at_a_fork_u_points_along_the_stem_and_the_branches_down_the_arms(shapes, directions, degrees, dims):
+    grid, errors = shapes((97, 97) if dims == 2 else (41, 41, 41)), []
+    for seed, stem in enumerate([*directions(dims, 4), *-directions(dims, 4)]):
+        across, turns = np.random.default_rng(seed).normal(size=dims), np.radians([[50], [-30]])
+        across -= across @ stem * stem
+        arms = -np.cos(turns) * stem + np.sin(turns) * across / np.linalg.norm(across)
+        depths = [radius - grid.to_line(grid.centre, way, True) for radius, way in zip((3, 2.2, 2.6), (stem, *arms))]
+        result = vesselflow.segment(grid.picture(np.max(depths, 0), seed), outputs=("direction", "branches"))
+        u, branches = (field[:, *grid.centre.astype(int)] for field in (result.direction, result.branches))
+        off = min(degrees(branches.reshape(2, dims), order, signed=True).max() for order in (arms, arms[::-1]))
+        errors.append((round(degrees(u, stem, signed=True)), round(off)))
+    assert np.max(errors) <= 20, f"degrees off, for u and for the worse branch: {errors}"
+
+
+@BOTH
+def test_a_plain_tube_has_no_fork(shapes, directions, degrees, dims):
+    grid = shapes((97, 97) if dims == 2 else (41, 41, 41))
+    for seed, direction in enumerate(directions(dims, 3)):
+        away = grid.to_line(grid.centre, direction)
+        branches = vesselflow.segment(grid.picture(2.5 - away, seed), outputs="branches").branches
+        inside = (away < 1.5) & (grid.to_point(grid.centre) < 12)
+        off = degrees(branches[:, inside].T.reshape(-1, dims), direction)
+        assert np.percentile(off, 95) <= 20, f"degrees off the tube: {np.percentile(off, [50, 95])}"
+
+
+@BOTH
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_gpu_gives_the_masks_of_the_cpu(pair, dice, dims):
     score = dice(*(mask_of(pair(dims)[0], device=device) for device in ("cuda", "cpu")))

@@ -203,3 +203,14 @@ def test_vesselness_marks_a_tube_only_under_the_right_flow(shapes, dims):
     inner = (away < 1) & (grid.to_point(grid.centre) < 8)
     assert right.min() >= 0 and right[inner].min() > 20 * right[away > 5].max()
     assert right[inner].mean() > 1.5 * wrong[inner].mean()
+
+
+def test_vesselness_at_a_fork_is_higher_with_the_true_branches_than_with_closed_ones(shapes):
+    grid, stem, arms = shapes((65, 65)), [0.0, -1], [[0.8, 0.6], [-0.8, 0.6]]
+    depth = np.max([2.5 - grid.to_line(grid.centre, way, True) for way in (stem, *arms)], 0)
+    image, at = CONTRAST * floats(grid.picture(depth))[None, None], floats(grid.centre).view(1, 2, 1)
+    opened = encode_flow(floats([2.5]), floats([stem]), floats([arms]), torch.tensor([True]))
+    fields = [raw.view(1, -1, 1, 1) for raw in (opened, straight(floats([2.5]), floats([stem])))]
+    with_branches, closed = (Vesselness(TubeTemplate(2)).match(image, raw, at) for raw in fields)
+    assert with_branches > 1.25 * closed
+    assert Vesselness(TubeTemplate(2), 0.0).match(image, fields[0], at) < closed * 1.01

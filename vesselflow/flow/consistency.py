@@ -18,20 +18,25 @@ def profile(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> tu
     return template.similarity(template(image, at, flow.radius, arms, normals))
 
 
-def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
-    """Eq. 3: the mean correlation along b1, b2 and the stem, beyond where they overlap.
-
-    It is the expectation over the two signs of u, and that is how the sign is learnt. Without the stem, both
-    branches would settle on it.
-    """
+def limbs(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow, *stems: Tensor) -> tuple[Tensor, Tensor]:
+    """Correlation and covariance, (B, stems, 3, N), along b1, b2 and each given u, beyond where they overlap."""
     arms, normals = [], []
-    for direction in (flow.axis, -flow.axis):
+    for direction in stems:
         branches, across = flow.arms(direction)
         arms += [branches, direction[:, None]]
         normals += [across, flow.normals[:, None]]
     moments = template(image, at, flow.radius.detach(), torch.cat(arms, 1), torch.cat(normals, 1), skip=1.0)
-    correlation = template.similarity(moments.flatten(0, 1)[:, None])[0]
-    forward, backward = correlation.unflatten(0, (-1, 2, 3)).mean(2).unbind(1)
+    correlation, covariance = template.similarity(moments.flatten(0, 1)[:, None])
+    return correlation.unflatten(0, (-1, len(stems), 3)), covariance.unflatten(0, (-1, len(stems), 3))
+
+
+def bifurcation(template: TubeTemplate, image: Tensor, at: Tensor, flow: Flow) -> Tensor:
+    """Eq. 3: the mean correlation along b1, b2 and the stem.
+
+    It is the expectation over the two signs of u, and that is how the sign is learnt. Without the stem, both
+    branches would settle on it.
+    """
+    forward, backward = limbs(template, image, at, flow, flow.axis, -flow.axis)[0].mean(2).unbind(1)
     # Any limb of a Y could pass for its stem; the true one is the limb from which the others turn least.
     sharpness = (flow.turns.abs() - EASY_TURN).clamp(min=0).sum(1)
     return torch.lerp(backward, forward, flow.stem[:, 0].sigmoid()) - 0.3 * sharpness

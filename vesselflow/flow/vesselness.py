@@ -3,19 +3,22 @@
 import torch
 from skimage.filters import threshold_otsu
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
-from vesselflow.flow.consistency import continuity, profile
+from vesselflow.flow.consistency import limbs, profile
 from vesselflow.flow.fields import read_flow, sample
 from vesselflow.flow.template import TubeTemplate
 from vesselflow.grids import blur, resample, thin_out
 
 CHUNK = {"cpu": 1 << 13, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
-WALK = (-3.0, 3.0)  # radii along the flow at which its direction should still hold
-MATCH_SIGMA = 1.0
+BRANCH_SHARE = {2: 0.5, 3: 0.0}  # Eq. 3's; in a volume it would take most of the time
+MATCH_SIGMA = {2: 1.3, 3: 1.0}
 CENTRE_SIGMA = 0.7
 SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
-# By dimension: the contrast at which V(p) starts, and its power. Most of a volume is skipped this way.
-CONTRAST = {2: (-0.15, 0.35), 3: (0.15, 1.0)}
+# By dimension: the contrast below which no match is sought, how sharply V(p) sets in there, and its power.
+# Most of a volume is skipped this way.
+CONTRAST = {2: (-0.15, 8.0, 0.5), 3: (0.15, 100.0, 1.0)}
+TIE_BREAK = 1e-4  # in a picture, pixels without a match are still ranked, by their contrast
 NOISE_CEILING = {2: 0.04, 3: 0.003}  # what V(p) of pure noise stays below
 CAUTION = 1.1  # Otsu's cut alone marks a little too much
 SKIPPED = 1e-3  # V(p) below this was not computed, and would form a class of its own
@@ -24,24 +27,28 @@ SKIPPED = 1e-3  # V(p) below this was not computed, and would form a class of it
 class Vesselness(nn.Module):
     """V(p): zero or more, and high where the image matches the template that the flow puts there.
 
-    The correlation of Eq. 1 is as high in faint texture as in a vessel, so the match is the covariance, weighted by
-    how far it can be trusted. That is smoothed, then multiplied by p's own contrast, which puts the edges back.
+    The correlation of Eq. 1 is as high in faint texture as in a vessel, so the match is the covariance. That is
+    smoothed, then multiplied by p's own contrast, which puts the edges back.
+
+    Args:
+        branch_share: how much of the match is taken along b1, b2 and the stem (Eq. 3) rather than straight through.
     """
 
-    reach = 8  # pixels of halo that this needs beyond the network's
-
-    def __init__(self, template: TubeTemplate) -> None:
+    def __init__(self, template: TubeTemplate, branch_share: float | None = None) -> None:
         super().__init__()
-        self.template = template
+        self.template, self.branch_share = template, branch_share
 
     def match(self, image: Tensor, fields: Tensor, at: Tensor) -> Tensor:
         """(B, N) at the positions `at` of a smoothed (B, 1, *spatial) image."""
         shape = image.shape[2:]
         flow = read_flow(sample(fields, at, shape), len(shape))
         correlation, covariance = profile(self.template, image, at, flow)
-        # In a volume the correlation does as well as the walk along the flow, at a fraction of its cost.
-        trust = continuity(fields, shape, at, flow, WALK) if len(shape) == 2 else correlation
-        return covariance.clamp(min=0) * trust
+        match = covariance.clamp(min=0)
+        if share := BRANCH_SHARE[len(shape)] if self.branch_share is None else self.branch_share:
+            along = limbs(self.template, image, at, flow, flow.direction)[1]
+            match = match.lerp(along.clamp(min=0).mean((1, 2)), share)
+        # With a sphere of directions to choose from, some covariance is found in any texture.
+        return match * correlation.clamp(min=0) if len(shape) == 3 else match
 
     def forward(self, image: Tensor, fields: Tensor, core: tuple[slice, ...] | None = None) -> Tensor:
         """(1, *spatial) from a prepared (1, *spatial) image and its raw (field_channels, *grid) fields.
@@ -49,12 +56,14 @@ class Vesselness(nn.Module):
         With `core`, the result is right only there.
         """
         shape, dims = image.shape[1:], image.ndim - 1
-        onset, power = CONTRAST[dims]
+        onset, sharpness, power = CONTRAST[dims]
         surround = resample(image, [max(1, size // SURROUND_CELL) for size in shape], 6 / SURROUND_CELL)
-        contrast = blur(image, CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape)).clamp_(min=0)
+        contrast = blur(image, CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape))
         needed = [slice(max(0, part.start - 4), part.stop + 4) for part in core or [slice(0, n) for n in shape]]
         corner = torch.tensor([part.start for part in needed], device=image.device)
-        places = (contrast[0][tuple(needed)].nonzero() + corner).contiguous()
+        places = (contrast[0][tuple(needed)] > 0).nonzero() + corner
+        # The match is smoothed anyway, so every other pixel is enough. Tiles start at even pixels.
+        places = places[places.sum(1) % 2 == 0]
         smoothed, match = self.template.smooth(image[None]), torch.zeros_like(contrast)
         # On a CPU, grid_sample shares out only a batch among the threads, so the points are dealt into one.
         lanes = torch.get_num_threads() if image.device.type == "cpu" else 1
@@ -62,8 +71,9 @@ class Vesselness(nn.Module):
         smoothed, fields = (part.expand(lanes, -1, *[-1] * dims) for part in (smoothed, fields[None]))
         for points in places.split(lanes * CHUNK[image.device.type]) if len(places) else ():
             at = points.view(lanes, -1, dims).mT.float().contiguous()
-            match[0][points.unbind(1)] = self.match(smoothed, fields, at).flatten()
-        return blur(match, MATCH_SIGMA, dims).mul_(contrast.pow_(power))
+            match[0][points.unbind(1)] = 2 * self.match(smoothed, fields, at).flatten()
+        vesselness = blur(match, MATCH_SIGMA[dims], dims).mul_(softplus(contrast, sharpness).pow_(power))
+        return vesselness.add_(contrast.sigmoid_(), alpha=TIE_BREAK) if dims == 2 else vesselness
 
 
 def label_free_threshold(vesselness: Tensor) -> float:

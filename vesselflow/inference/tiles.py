@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from vesselflow.flow import Vesselness, read_flow
 from vesselflow.flow.fields import sample
+from vesselflow.flow.forks import refine_forks
 from vesselflow.flow.radius import CLEAR, refine_radius
 from vesselflow.networks import FlowUNet
 
@@ -18,8 +19,9 @@ Box = tuple[slice, ...]
 FIELDS = ("radius", "direction", "branches")
 # Pixels in a tile with its halo. On a CPU they keep the working memory under about 0.7 GB in float32.
 TILE_PIXELS = {2: 1_200_000, 3: 9_000_000}
-GPU_FACTOR = 8
+REDUCED_FACTOR, GPU_FACTOR = 1.35, 8  # larger tiles lose less to their halos
 POINTS = 1 << 17
+UNLIKELY = -2.0  # logit below which a pixel's fields are not worth correcting
 
 
 def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> Iterator[tuple[Box, Box]]:
@@ -42,18 +44,23 @@ def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> I
         yield tuple(slice(max(0, k.start - halo), min(size, k.stop + halo)) for k, size in zip(kept, shape)), kept
 
 
-def _decode(image: Tensor, fields: Tensor, core: Box, names: Collection[str]) -> dict[str, Tensor]:
-    """The radius, u, and b1 then b2 at every pixel of the core."""
+def _decode(image: Tensor, fields: Tensor, clear: Tensor, core: Box, names: Collection[str]) -> dict[str, Tensor]:
+    """The radius, u, and b1 then b2 at every pixel of the core. Where `clear`, they are corrected on the image."""
     axes = [torch.arange(part.start, part.stop, device=fields.device, dtype=torch.float32) for part in core]
     parts: dict[str, list[Tensor]] = {name: [] for name in names}
     for at in torch.cartesian_prod(*axes).split(POINTS):
         raw = sample(fields[None], at.T[None], image.shape[2:])
         flow = read_flow(raw, len(axes))
-        if "radius" in names and (bright := image[0, 0][at.long().unbind(1)] > CLEAR[0]).any():
-            there = read_flow(raw[..., bright], len(axes))
-            flow.radius[..., bright] = refine_radius(image, at[bright].T[None], there)
+        found = {name: getattr(flow, name) for name in FIELDS}
+        if (chosen := clear[at.long().unbind(1)]).any():
+            points, there = at[chosen].T[None], read_flow(raw[..., chosen], len(axes))
+            if "radius" in names:
+                found["radius"][..., chosen] = refine_radius(image, points, there)
+            if set(names) - {"radius"}:
+                limbs = refine_forks(image, points, there)
+                found["direction"][..., chosen], found["branches"][..., chosen] = limbs[:, 0], limbs[:, 1:]
         for name in names:
-            parts[name].append(getattr(flow, name).reshape(-1, len(at)).half())
+            parts[name].append(found[name].reshape(-1, len(at)).half())
     return {name: torch.cat(values, 1).view(-1, *map(len, axes)) for name, values in parts.items()}
 
 
@@ -64,17 +71,20 @@ def _predict_tile(
     padded = pad(tile[None], margins, mode="replicate") if any(margins) else tile[None]
     cast = padded.to(network.field_head.weight.dtype)
     features = network.features(cast)
-    maps = {}
+    maps, names = {}, [name for name in FIELDS if name in outputs]
+    if "probability" in outputs or names:
+        logit = network.logit(features, cast)[0]
     if "probability" in outputs:
-        maps["probability"] = network.logit(features, cast)[0][:, *core].half().sigmoid_()
+        maps["probability"] = logit[:, *core].half().sigmoid()
     if set(outputs) - {"probability"}:
         fields = network.field_head(features)[0].float()
         del features
         if "vesselness" in outputs:
             assert vesselness is not None, "V(p) was asked for without the transform that computes it"
             maps["vesselness"] = vesselness(padded[0], fields, core)[:, *core]
-        if names := [name for name in FIELDS if name in outputs]:
-            maps |= _decode(padded.float(), fields, core, names)
+        if names:
+            clear = (padded[0, 0] > CLEAR[0]) & ((logit[0] > UNLIKELY) | (network.get_method() == "flow"))
+            maps |= _decode(padded.float(), fields, clear, core, names)
     return maps
 
 
@@ -95,9 +105,9 @@ def predict(
         tile_pixels: the most pixels in a tile. It is halved whenever the GPU runs out of memory.
     """
     device, shape = network.format_version.device, image.shape[1:]
-    pixels = tile_pixels or TILE_PIXELS[len(shape)] * (GPU_FACTOR if device.type == "cuda" else 1)
-    reach = network.reach + (vesselness.reach if vesselness is not None and "vesselness" in outputs else 0)
-    halo = network.multiple * math.ceil(reach / network.multiple)
+    room = GPU_FACTOR if device.type == "cuda" else 1 if network.field_head.weight.itemsize > 2 else REDUCED_FACTOR
+    pixels = tile_pixels or int(TILE_PIXELS[len(shape)] * room)
+    halo = network.multiple * math.ceil(network.reach / network.multiple)
     if vesselness is not None:
         vesselness.to(device)
     result: dict[str, Tensor] = {}
