@@ -81,12 +81,18 @@ def blur(x: Tensor, sigma: float, spatial_dims: int) -> Tensor:
 
 
 def grow(mask: Tensor, steps: int, spatial_dims: int) -> Tensor:
-    """Dilate a boolean mask with a box of half-width `steps`."""
+    """Dilate a boolean mask, or a map of values, with a box of half-width `steps`."""
     for axis in list(range(-spatial_dims, 0)) * steps:
         before, mask, size = mask, mask.clone(), mask.shape[axis] - 1
-        mask.narrow(axis, 1, size).logical_or_(before.narrow(axis, 0, size))
-        mask.narrow(axis, 0, size).logical_or_(before.narrow(axis, 1, size))
+        for source, target in ((0, 1), (1, 0)):
+            grown = mask.narrow(axis, target, size)
+            torch.maximum(grown, before.narrow(axis, source, size), out=grown)
     return mask
+
+
+def roughness(image: Tensor) -> Tensor:
+    """The mixed second difference, which smooth tubes hardly have and noise does. The last two axes lose their ends."""
+    return image.float().diff(dim=-1, n=2).diff(dim=-2, n=2).abs() / 4.8  # the noise's sigma, on average
 
 
 def thin_out(x: Tensor, count: int) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vesselflow.grids import blur, grow
+from vesselflow.grids import blur, grow, roughness
 
 PROBE_SIGMA = 0.7  # smoothing against noise, which is taken out of the blur again
 
@@ -17,11 +17,6 @@ class Style:
     contrast: float = 4.0  # of the brighter vessels, in units of the prepared image
     blur: float = 0.8  # sigma of their edges, in working pixels
     speckle: float = 0.0  # their grain beyond the background's, relative to their brightness
-
-
-def _roughness(image: Tensor) -> Tensor:
-    """The mixed second difference, which smooth tubes hardly have and noise does. The last two axes lose their ends."""
-    return image.float().diff(dim=-1, n=2).diff(dim=-2, n=2).abs() / 4.8  # the noise's sigma, on average
 
 
 def read_style(image: Tensor, vessels: Tensor, region: Tensor) -> Style:
@@ -41,7 +36,7 @@ def read_style(image: Tensor, vessels: Tensor, region: Tensor) -> Style:
     width = contrast / (math.sqrt(2 * math.pi) * max(1e-3, high(slope, 0.93)))
     sharp = math.sqrt(max(0.0, width**2 - PROBE_SIGMA**2 - 0.5))  # 0.5: the pixel and the central difference
     core = ~grow(~vessels, dims - 1, dims)  # a sharp wall is rough too
-    rough, inside, outside = _roughness(image), core[..., 1:-1, 1:-1], (region & ~near)[..., 1:-1, 1:-1]
+    rough, inside, outside = roughness(image), core[..., 1:-1, 1:-1], (region & ~near)[..., 1:-1, 1:-1]
     excess = (rough[inside].mean().square() - 1.5 * rough[outside].mean().square()).nan_to_num().clamp(min=0).sqrt()
     speckle = float(2 * excess / smooth[core].mean().nan_to_num().clamp(min=1))
     share = float(vessels.sum() / region.sum().clamp(min=1))

@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
-from vesselflow.grids import blur, resample, resample_rows, slabs, thin_out
+from vesselflow.grids import blur, resample, resample_rows, roughness, slabs, thin_out
 
 CHANNELS = ("red", "green", "blue")
 SAMPLE = 200_000  # elements that a statistic of the whole image is taken from
 LIMIT = 3e4  # keeps outliers finite in float16
+NOISY = 10  # a volume is smoothed if its brightest voxels are fewer sigmas of noise than this
+PROBE = 64  # half the side of the central window whose noise is read
 CELL = 4  # working pixels per cell of the background estimate
 BACKGROUND_SIGMA = 5.0  # in cells
 
@@ -101,10 +103,26 @@ def flatten(grey: Tensor, region: Tensor | None, black: float | None) -> Tensor:
     for rows in slabs(grey.shape):
         part = grey[rows] - resample_rows(background, grey.shape, rows)
         grey[rows] = (part if gain is None else part * resample_rows(gain, grey.shape, rows)).clamp_(-LIMIT, LIMIT)
+    sample, noise = _sample(grey, region), pixel_noise(grey)
+    # The 3D network works at half resolution and cuts the image itself, so it cannot smooth heavy noise away.
+    if grey.ndim == 3 and 0 < (brightest := float(sample.quantile(0.999))) < NOISY * noise:
+        grey = resample(grey, grey.shape, round(min(0.6, 3 * noise / brightest), 2), grey.dtype)
+        sample, noise = _sample(grey, region), pixel_noise(grey)
+    return grey.div_(max(variation(sample), noise)).clamp_(-LIMIT, LIMIT)
+
+
+def _sample(grey: Tensor, region: Tensor | None) -> Tensor:
     sample = thin_out(grey, SAMPLE).float()
-    if region is not None and (inside := thin_out(region, SAMPLE)).any():
-        sample = sample[inside]
-    return grey.div_(variation(sample.flatten())).clamp_(-LIMIT, LIMIT)
+    return sample[inside] if region is not None and (inside := thin_out(region, SAMPLE)).any() else sample.flatten()
+
+
+def pixel_noise(image: Tensor) -> float:
+    """The sigma of white noise, from the median roughness. Noise that was clipped at black has no dark side to read."""
+    if min(image.shape[-2:]) < 3:
+        return 0.0
+    middle = (slice(max(0, size // 2 - PROBE), size // 2 + PROBE) for size in image.shape[-2:])
+    planes = image[:: 1 + len(image) // 8] if image.ndim == 3 else image
+    return 1.2 * float(roughness(planes[..., *middle]).median())
 
 
 def variation(contrast: Tensor) -> float:
