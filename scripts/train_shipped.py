@@ -19,17 +19,15 @@ from vesselflow.networks import load_network
 
 SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
 # Over thousands of steps on a few real backgrounds, a network learns to tell their vessels from drawn ones. So the
-# last long stage is drawn altogether.
+# long stage is drawn altogether.
 STAGES = {
     2: [
-        stage("flow", 300, 0.003, loss="flow"),
-        stage("drawn tubes", 3200, 0.004, marks="suspects", drawn=0.625, invented=0.375),
-        stage("drawn scenes", 2300, 0.003, invented=1.0),
-        stage("self-training", 500, 0.0002, marks="vessels", drawn=0.125, invented=0.75, settled=True),
+        stage("drawn scenes", 8000, 0.008, invented=1.0),
+        stage("self-training", 1000, 0.001, marks="vessels", invented=0.5),
     ],
     3: [
-        stage("drawn scenes", 10000, 0.004, invented=1.0),
-        stage("self-training", 1800, 0.0007, marks="vessels", invented=0.75, settled=True),
+        stage("drawn scenes", 10000, 0.008, invented=1.0),
+        stage("self-training", 2400, 0.002, marks="vessels", invented=0.8),
     ],
 }
 
@@ -38,18 +36,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = training_parser(__doc__)
     parser.add_argument("--dims", type=int, choices=SETS, required=True)
     parser.add_argument("--out", type=Path, required=True, metavar="RUN")
-    parser.add_argument("--from", dest="start", type=Path, metavar="FILE", help="weights to go on from")
-    parser.add_argument("--last-stage", action="store_true", help="run only that, with --from")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--install", action="store_true", help="copy the weights into models/")
     options = parser.parse_args(arguments)
-    weights, stages = options.out / "model.pt", STAGES[options.dims][-options.last_stage :]
+    weights, stages = options.out / "model.pt", STAGES[options.dims]
     if weights.exists():
         print(f"{options.out} is finished; name another folder to train again")
     else:
         cases = [case for name in SETS[options.dims] for case in load(name, options.root / name).train]
-        plans = {"plans#scratch": stages, "plans#adapt": stages}
-        start = {"start_from": options.start or "none", "method": "mask", "seed": options.seed}
+        plans = {"plans#scratch": stages}
+        start = {"start_from": "none", "method": "mask", "seed": options.seed}
         train_on(cases, options.out, {**plans, **start, **budget(options)})
     if load_network(weights).spatial_dims != options.dims:
         raise InputError(f"{weights}: is not {options.dims}D; name another folder")

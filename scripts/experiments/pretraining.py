@@ -16,7 +16,7 @@ from vesselflow import io
 from vesselflow.training import Course
 from vesselflow.training.lessons import Lesson
 
-LEARNING_RATE = 0.003  # As the flow's.
+LEARNING_RATE = 0.003
 
 
 def pretext_overrides(task: str, steps: int) -> dict[str, Any]:

@@ -30,14 +30,12 @@ Curves = Mapping[str, np.ndarray]  # For each arm, validation Dice as (seeds, va
 
 
 def pretraining_steps(arm: str, options: argparse.Namespace) -> int:
-    """A pretext task gets as many as the flow, unless told otherwise."""
     if arm == "none":
         return 0
     config = read_config("train.json")
     if options.epochs:
         return options.epochs * (options.steps_per_epoch or config["steps_per_epoch"])
-    planned = sum(part["steps"] for part in config["plans"][WAYS[OURS.get(arm, "flow")][0]])
-    return planned if arm in OURS else options.pretext_steps or planned
+    return sum(part["steps"] for part in config["plans"][WAYS[OURS[arm]][0]]) if arm in OURS else options.pretext_steps
 
 
 def pretrain(runs: Runs, arm: str, steps: int) -> Path | str:
@@ -115,7 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS, help="none is always among them")
     parser.add_argument("--labels", nargs="+", type=int, choices=range(1, 17), default=[4, 16], metavar="N")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--pretext-steps", type=positive, help="by default as many as the flow has")
+    parser.add_argument("--pretext-steps", type=positive, default=1200, help="of each pretext task")
     parser.add_argument("--steps", type=positive, default=600, help="of each fine-tuning")
     parser.add_argument("--validate-every", type=positive, default=50, metavar="STEPS")
     parser.add_argument("--batch-size", type=positive, default=4)

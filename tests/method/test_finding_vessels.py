@@ -218,7 +218,7 @@ def test_at_a_fork_u_points_along_the_stem_and_the_branches_down_the_arms(shapes
 @BOTH
 def test_a_plain_tube_has_no_fork(shapes, directions, degrees, dims):
     grid = shapes((97, 97) if dims == 2 else (41, 41, 41))
-    for seed, direction in enumerate(directions(dims, 3)):
+    for seed, direction in enumerate(directions(dims, 4)):
         away = grid.to_line(grid.centre, direction)
         branches = vesselflow.segment(grid.picture(2.5 - away, seed), outputs="branches").branches
         inside = (away < 1.5) & (grid.to_point(grid.centre) < 12)

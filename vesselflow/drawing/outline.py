@@ -14,7 +14,7 @@ from vesselflow.drawing.tubes import THINNEST_MARK
 
 FAINT, CLEAR = 1.5, 8.0  # contrasts, in units of the prepared image
 # Pixels outside the wall:
-MARGIN = {2: (-0.6, 0.45), 3: (0.91, 0.325)}  # for a faint and for a clear vessel
+MARGIN = {2: (-0.6, 0.45), 3: (0.7, 0.15)}  # for a faint and for a clear vessel
 GRAINY = 1.2
 
 

@@ -53,10 +53,9 @@ class Studio:
         self.shading = [smooth_noise(rng, shape, cell) for cell in (10, 20, 45)]
         self.white = [torch.from_numpy(rng.standard_normal(shape, np.float32)) for _ in range(2)]
 
-    @property
-    def thin(self) -> bool:
-        """In a thin stack a wide vessel is a wall from top to bottom, so sheets are no decoys there."""
-        return min(self.size) < max(self.size) / 2
+    def _microscopic(self, contrast: float) -> bool:
+        """In a thin, clear stack a wide vessel is a wall from top to bottom, so sheets are no decoys there."""
+        return min(self.size) < max(self.size) / 2 and contrast > CLEAR / 2
 
     def _window(self, shape: Sequence[int], size: Sequence[int] | np.ndarray) -> tuple[slice, ...]:
         starts = self.rng.integers(0, np.subtract(shape, size) + 1)
@@ -81,12 +80,12 @@ class Studio:
     def _tubes(self, look: Style) -> Scene:
         contrast, sigma, speckle = look.contrast, look.blur, look.speckle
         tubes = self.tubes[self.rng.integers(len(self.tubes))]
-        zoom = np.ones(self.dims)
-        odds = (MAGNIFIED[self.dims] + 0.7 * self.thin) * (contrast > CLEAR) + 0.3 * (speckle > 0.1 and self.dims == 2)
+        zoom, thin = np.ones(self.dims), self._microscopic(contrast)
+        odds = MAGNIFIED[self.dims] * (contrast > CLEAR) + 0.6 * thin + 0.3 * (speckle > 0.1 and self.dims == 2)
         if magnified := self.rng.random() < odds:
             zoom *= self.rng.uniform(1, 2.2)
-            axis = np.argmin(self.size) if self.thin else self.rng.integers(self.dims)
-            zoom[axis] *= self.rng.uniform(1, self.dims - 0.5 + self.thin)  # a microscope's long focus
+            axis = np.argmin(self.size) if thin else self.rng.integers(self.dims)
+            zoom[axis] *= self.rng.uniform(1, self.dims - 0.5 + thin)  # a microscope's long focus
         size = np.ceil(self.size / zoom).astype(int)
         windows = [self._window(tubes.ink.shape, size) for _ in range(self.dims + 2 * magnified - 1)]
         window = max(windows, key=lambda box: float(tubes.ink[box].mean()))
@@ -102,6 +101,10 @@ class Studio:
             ink *= ((self._cut(self.grain) + 0.6 * self._cut(self.white) - speckle / 2) * speckle).exp_()
         if glow := self._sometimes(0.25, 0, 0.4):  # light from out of focus
             ink += glow * self._blur(ink, self.rng.choice([2, 3, 5]))
+        elif self.dims == 3 and not thin and (dark := self._sometimes(0.2, 0.2, 0.8)):  # a sleeve of fluid, as in sulci
+            reach = (self._cut(self.shading) * 0.25 + self.rng.uniform(0.05, 0.3)).clamp(min=0.02)
+            sleeve = (self._blur((depth > -1).float(), 2.5) / reach).clamp(max=1) * (0.5 - depth).clamp(0, 1)
+            ink -= dark * contrast * self._blur(sleeve, max(0.6, sigma))
         cover = (depth + outline_margin(peak * contrast, radius, look) + 0.5).clamp_(0, 1)
         return Scene(
             ink, cover, depth > (0.35 * radius - 0.3).clamp(min=0), tubes.nearest[window], None if magnified else tubes
@@ -110,7 +113,7 @@ class Studio:
     def _clutter(self, contrast: float) -> Tensor:
         clutter = self._cut(self.decoys) * contrast * self._sometimes(0.9 - 0.1 * self.dims, 0.3, 1.2)
         if self.dims == 3:  # bone and fat outshine faint vessels
-            clutter *= 0.15 if self.thin and contrast > CLEAR else 1.3
+            clutter *= 0.15 if self._microscopic(contrast) else 1.3
         if shadow := self._sometimes(0.15, 0.2, 0.7):  # dark tubes, as in the choroid: the gaps between are bright
             other = self._blur(self._cut([tubes.ink for tubes in self.tubes]), self.rng.choice([1, 1.5, 2.5]))
             clutter -= (other - other.mean()) * shadow * min(contrast, 5)
@@ -119,11 +122,27 @@ class Studio:
     def _anatomy(self, contrast: float, otherwise: Tensor) -> Tensor:
         """What is hardest to tell from a wide vessel gets scenes of its own, and is as bright."""
         chance = self.rng.random()
-        if chance < 0.25:
+        if chance < 0.2:
             return self._cut(self.balls) * contrast * self.rng.uniform(0.6, 1.2)
-        if chance < 0.6:
+        if chance < 0.55:
             return self._cut(self.organs) * min(1.5 * contrast, log_uniform(self.rng, 1.5, 6))
-        return otherwise
+        return self._bones() * contrast * self.rng.uniform(0.6, 1.2) if chance < 0.65 else otherwise
+
+    def _bones(self) -> Tensor:
+        """Wide tubes that are hollow, as ribs are."""
+        tubes = self.tubes[self.rng.integers(len(self.tubes))]
+        window = self._window(tubes.ink.shape, np.ceil(self.size / self.rng.uniform(1.5, 3, 3)).astype(int))
+        depth = 2 * resample(torch.where(tubes.radius[window] > 1.6, tubes.depth[window], -1.0), self.size)
+        marrow = (depth - self.rng.uniform(0.7, 1.8)).clamp(0, 1) * self.rng.uniform(0.4, 0.9)
+        return self._blur((depth + 0.5).clamp(0, 1) - marrow, 0.6)
+
+    def _surface(self) -> Tensor:
+        """A bright, uneven layer along one face of a stack, such as the dura or leaked dye."""
+        axis = int(np.argmin(self.size))
+        depth = torch.arange(self.size[axis]).view([-1 if a == axis else 1 for a in range(3)])
+        border = self.rng.uniform(1, 8) + 3 * self._cut(self.shading[1:])
+        layer = (border - depth).sigmoid() * (1 + self._cut(self.grain[2:]) * self.rng.uniform(0.05, 0.3))
+        return layer.flip(axis) if self.rng.random() < 0.5 else layer
 
     def over(self, ground: Tensor, style: Style) -> Scene:
         """Tubes that resemble the real ones, on a crop of a real image."""
@@ -151,7 +170,9 @@ class Studio:
             level = 0.0
         shot = 1 + self._sometimes(0.3, 0, 0.6) * scene.image.clamp(min=0).sqrt()
         clutter = self._clutter(contrast)
-        if self.dims == 3 and not (self.thin and contrast > CLEAR):
+        if self._microscopic(contrast):
+            clutter += (self._surface() * contrast * self._sometimes(0.35, 0.3, 1) - scene.image).clamp_(min=0)
+        elif self.dims == 3:
             clutter = self._anatomy(contrast, clutter)
         image = scene.image + clutter + self._noise(level) * shot
         image += self._cut(self.shading) * self._sometimes(0.6, 0, 0.5) - self._sometimes(0.7, 0, 0.6) * image.mean()
@@ -167,9 +188,19 @@ class Studio:
             axis = self.rng.integers(3)
             thick[axis] = round(thick[axis] / self.rng.uniform(1.3, 3))
             image = resample(resample(image, thick), self.size)
+        elif self.dims == 2 and contrast > CLEAR and self.rng.random() < 0.2:
+            image = self._dim(image, contrast)
         # Unless its bright decoys weigh more, a network takes whatever is bright in a volume for vessel.
         decoys = (clutter > min(1.0 + 0.05 * contrast, 0.5 * contrast)) & (scene.cover == 0) if self.dims == 3 else None
+        if self.dims == 3:  # anatomy, and not noise, may be what sets a volume's scale
+            image *= 1 - self._sometimes(0.2, 0.3, 0.75)
         return replace(scene, image=image, decoys=decoys)
+
+    def _dim(self, image: Tensor, contrast: float) -> Tensor:
+        """A picture of only a few grey levels, whose noise is sparse dots, and at times ends with the field of view."""
+        step = contrast * self.rng.uniform(0.08, 0.25)
+        dots = (image / step + self._cut(self.white) * self.rng.uniform(0.1, 0.4)).round() * step
+        return torch.where(self._cut(self.shading[2:]) > self.rng.uniform(-1, 2), image, dots)
 
     def disturbed(self, ground: Tensor) -> Tensor:
         """A real crop made harder, so that a student learns more than its teacher knew."""

@@ -15,7 +15,7 @@ from vesselflow.flow.fields import RADIUS_RANGE, encode_flow
 THINNEST_MARK = {2: 0.5, 3: 0.65}
 DOME = 0.85  # a projected tube has faded away a little before its wall
 HALO = 1.75
-FORK_EMPHASIS = 20.0  # forks are a small part of a tree, and all that the branch fields can be learnt from
+FORK_EMPHASIS = 10.0  # forks are a small part of a tree, and all that the branch fields can be learnt from
 
 
 @dataclass(frozen=True)

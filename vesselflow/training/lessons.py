@@ -15,7 +15,7 @@ from vesselflow.training.stages import Stage
 NEGATIVES = 0.3  # share of the backgrounds that are inverted: then nothing in them is a bright vessel
 # Weight in the loss beyond the usual 1. In a picture, people mark a faint vessel even when they are not sure of it.
 TUBE_WEIGHT = {2: 0.7, 3: 0.0}
-DECOY_WEIGHT = 2.1
+DECOY_WEIGHT = 2.2
 THIN_STACKS = 0.2  # share of the batches in 3D
 FIELD_POINTS = 192  # pixels of drawn tubes in each crop whose fields are taught
 

@@ -31,7 +31,7 @@ def field_error(fields: Tensor, lesson: Lesson) -> Tensor:
 class StageLoss(nn.Module):
     """The loss of the current stage. `terms` holds its parts after each call, for the log."""
 
-    def __init__(self, flow: FlowLoss, field_weight: float = 0.8) -> None:
+    def __init__(self, flow: FlowLoss, field_weight: float = 0.3) -> None:
         super().__init__()
         self.flow, self.field_weight = flow, field_weight
         self.kind = "flow"
