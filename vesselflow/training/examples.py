@@ -22,7 +22,7 @@ class Example:
     image: Tensor
     region: Tensor
     target: Tensor | None = None  # the mask to learn, from 0 to 1
-    known: Tensor | None = None  # where `target` counts
+    known: Tensor | None = None  # how much `target` counts
     style: Style = field(default_factory=Style)
 
     def window(self, rng: np.random.Generator, pixels: int) -> "Example":

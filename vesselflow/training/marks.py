@@ -17,6 +17,7 @@ from vesselflow.training.second_opinion import likely_in_picture, likely_in_volu
 
 SUSPICION = 0.35  # share of V(p)'s threshold above which a pixel may be vessel
 DOUBT = 0.15  # probability above which a pixel that touches a vessel may belong to it
+BOLDNESS = {2: 0.0, 3: 0.7}  # further weight of a marked pixel: in a volume, a student hedges on thin vessels
 SMALLEST = {2: 30, 3: 40}  # pixels in a piece of the mask that is more than a speck
 
 
@@ -58,8 +59,9 @@ def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness) ->
     vessels = likely & possible
     # A faint continuation is left open; the faint flank of a vessel is background, or vessels would swell.
     unknown = (possible | (likely & ~sure)) & ~grow(vessels, 1, dims)
+    weight = (example.region & ~unknown).half().add_(vessels, alpha=BOLDNESS[dims])
     style = read_style(example.image, vessels, example.region)
-    return replace(example, target=vessels, known=example.region & ~unknown, style=style)
+    return replace(example, target=vessels, known=weight, style=style)
 
 
 def keep_labels(example: Example, teacher: FlowUNet, vesselness: Vesselness) -> Example:

@@ -21,8 +21,8 @@ BLURS, AREAS = (0.9, 1.5), (1.04, 0.88)
 TRACE, LONGEST_GAP = 0.1, 8  # the least probability in a gap that is bridged, and its length in pixels
 
 HINT = 0.002  # probability, and
-WHISPER = 0.1  # share of V(p)'s threshold, above which a voxel that is clear of the background is vessel
-CLEARANCE = 4.4  # how far above the background's median that is, in steps from there to its 80th percentile
+WHISPER = 0.04  # share of V(p)'s threshold, above which a voxel that is clear of the background is vessel
+CLEARANCE = 3.6  # how far above the background's median that is, in steps from there to its 80th percentile
 FAINTEST = 0.08  # and at least, as a share of the vessels' mean brightness
 FRINGE = 0.2  # share of its brightest neighbour below which a voxel is only that one's blur
 SAMPLE = 300_000  # elements that a quantile is taken from
