@@ -23,11 +23,11 @@ SETS = {2: ("CHASE_DB1", "HRF", "VessMAP"), 3: ("VascuSynth", "vesselNN")}
 STAGES = {
     2: [
         stage("drawn scenes", 8000, 0.008, invented=1.0),
-        stage("self-training", 1000, 0.001, marks="vessels", invented=0.5),
+        stage("self-training", 1000, 0.001, marks="first vessels", invented=0.5),
     ],
     3: [
         stage("drawn scenes", 10000, 0.008, invented=1.0),
-        stage("self-training", 2400, 0.002, marks="vessels", invented=0.8),
+        stage("self-training", 2400, 0.002, marks="first vessels", invented=0.8),
     ],
 }
 

@@ -55,9 +55,10 @@ def test_bifurcations_with_each_term_left_out(trial, table):
     accuracy = {row["method"]: float(row["accuracy"]) for row in table("bifurcations_boxes")}
     assert accuracy["sato"] > 0.8
     assert [float(row["gain in accuracy"]) for row in table("bifurcations_gains")] == pytest.approx(
-        [accuracy["flow"] - accuracy[f"flow without Eq. {number}"] for number in (3, 2)]
+        [accuracy["flow"] - accuracy[arm] for arm in bifurcations.ARMS if arm != "flow"]
     )
-    assert len({row["b1, b2 to the arms"] for row in table("bifurcations_angles")}) == 4
+    assert accuracy["flow without Eq. 3"] != accuracy["flow with Eq. 3 in V(p) only"]
+    assert len({row["b1, b2 of the head alone"] for row in table("bifurcations_angles")}) == 3
 
 
 def test_a_gain_must_exceed_the_range_of_the_seeds():

@@ -44,7 +44,7 @@ def test_the_marked_area_follows_the_teacher_and_is_less_where_vessels_are_blurr
 def test_the_inside_of_a_wide_vessel_is_filled_and_noise_is_not(noise):
     y, x = torch.meshgrid(torch.arange(48) - 24, torch.arange(48) - 24, indexing="ij")
     away = (y**2 + x**2).sqrt().expand(24, -1, -1)
-    walls_only = torch.where((away < 10) & (away > 7), 0.9, 0.01)
+    walls_only = torch.where((away < 10) & (away > 7), 0.9, 0.06)
     likely = likely_in_volume(example_of(away < 10, 0.5, noise), walls_only, torch.zeros_like(away))
     assert likely[away < 9].float().mean() > 0.99 and likely[away > 12].float().mean() < 0.005
 

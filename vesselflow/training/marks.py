@@ -1,6 +1,8 @@
 """What a network already knows about a real image, turned into something to learn from. No label is used."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,11 +15,12 @@ from vesselflow.grids import blur, grow
 from vesselflow.inference.tiles import predict
 from vesselflow.networks import FlowUNet
 from vesselflow.training.examples import Example
-from vesselflow.training.second_opinion import likely_in_picture, likely_in_volume
+from vesselflow.training.second_opinion import HINT, likely_in_picture, likely_in_volume
 
 SUSPICION = 0.35  # share of V(p)'s threshold above which a pixel may be vessel
 DOUBT = 0.15  # probability above which a pixel that touches a vessel may belong to it
 BOLDNESS = {2: 0.0, 3: 0.7}  # further weight of a marked pixel: in a volume, a student hedges on thin vessels
+FIRST_HINT = 0.002  # a teacher that has learnt only drawn tubes hardly hints at the inside of a wide vessel
 SMALLEST = {2: 30, 3: 40}  # pixels in a piece of the mask that is more than a speck
 
 
@@ -49,11 +52,14 @@ def _anchored(mask: Tensor, sure: Tensor) -> Tensor:
     return torch.from_numpy(large[pieces])
 
 
-def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness) -> Example:
+def mark_vessels(example: Example, teacher: FlowUNet, vesselness: Vesselness, hint: float = HINT) -> Example:
     """The teacher's mask, corrected by V(p) and less the specks: no single crop shows that vessels are connected."""
     probability, score = _consult(teacher, vesselness, example)
     dims, sure = probability.ndim, probability > 0.5
-    likely = (likely_in_picture if dims == 2 else likely_in_volume)(example, probability, score)
+    if dims == 2:
+        likely = likely_in_picture(example, probability, score)
+    else:
+        likely = likely_in_volume(example, probability, score, hint)
     possible = likely | (probability > DOUBT)
     possible &= _anchored(grow(possible, dims - 2, dims), sure)  # in a noisy volume, thin vessels have gaps
     vessels = likely & possible
@@ -69,4 +75,9 @@ def keep_labels(example: Example, teacher: FlowUNet, vesselness: Vesselness) -> 
     return example
 
 
-MARKERS = {"suspects": mark_suspects, "vessels": mark_vessels, "none": keep_labels}
+MARKERS: dict[str, Callable[[Example, FlowUNet, Vesselness], Example]] = {
+    "suspects": mark_suspects,
+    "vessels": mark_vessels,
+    "first vessels": partial(mark_vessels, hint=FIRST_HINT),
+    "none": keep_labels,
+}

@@ -20,7 +20,7 @@ TIGHTNESS = 0.7  # and of the vessel's log contrast: people outline a faint vess
 BLURS, AREAS = (0.9, 1.5), (1.04, 0.88)
 TRACE, LONGEST_GAP = 0.1, 8  # the least probability in a gap that is bridged, and its length in pixels
 
-HINT = 0.002  # probability, and
+HINT = 0.04  # probability, and
 WHISPER = 0.04  # share of V(p)'s threshold, above which a voxel that is clear of the background is vessel
 CLEARANCE = 3.6  # how far above the background's median that is, in steps from there to its 80th percentile
 FAINTEST = 0.08  # and at least, as a share of the vessels' mean brightness
@@ -63,7 +63,7 @@ def _ceiling(background: Tensor, least: float) -> float:
     return ceiling
 
 
-def likely_in_volume(example: Example, probability: Tensor, score: Tensor) -> Tensor:
+def likely_in_volume(example: Example, probability: Tensor, score: Tensor, hint: float = HINT) -> Tensor:
     """The teacher misses the widest and the thinnest vessels. They are brighter than the background ever gets."""
     sure = probability > 0.5
     outside = thin_out(example.region & ~grow(sure, 2, 3), SAMPLE)
@@ -73,5 +73,5 @@ def likely_in_volume(example: Example, probability: Tensor, score: Tensor) -> Te
     noise = float(roughness(example.image)[example.region[:, 1:-1, 1:-1]].mean().nan_to_num())
     smooth = blur(example.image, round(min(0.85, 0.4 + 1.3 * noise / brightness), 2), 3)  # no more than it needs
     clear = smooth > _ceiling(thin_out(smooth, SAMPLE)[outside], FAINTEST * brightness)
-    hinted = (probability > HINT) | (score > WHISPER * label_free_threshold(score))
+    hinted = (probability > hint) | (score > WHISPER * label_free_threshold(score))
     return (sure | (clear & hinted)) & (smooth > FRINGE * grow(smooth, 1, 3))

@@ -17,7 +17,8 @@ class Stage:
         learning_rate: the peak of each round.
         loss: "flow" for Eq. 4; "mask" for the mask and the fields of drawn tubes; "labels" for the mask alone, on
             real crops that are only flipped and turned.
-        marks: what the network marks in the real images before each round: "suspects", "vessels" or "none".
+        marks: what the network marks in the real images before each round: "suspects", "vessels", "first vessels"
+            if it has learnt only drawn ones, or "none".
         rounds: how often the images are drawn from the folder and marked anew.
         drawn: share of the crops that get drawn tubes on top.
         invented: share of the crops that are drawn altogether. The rest are real crops.
