@@ -120,9 +120,9 @@ def pixel_noise(image: Tensor) -> float:
     """The sigma of white noise, from the median roughness. Noise that was clipped at black has no dark side to read."""
     if min(image.shape[-2:]) < 3:
         return 0.0
-    middle = (slice(max(0, size // 2 - PROBE), size // 2 + PROBE) for size in image.shape[-2:])
+    rows, columns = (slice(max(0, size // 2 - PROBE), size // 2 + PROBE) for size in image.shape[-2:])
     planes = image[:: 1 + len(image) // 8] if image.ndim == 3 else image
-    return 1.2 * float(roughness(planes[..., *middle]).median())
+    return 1.2 * float(roughness(planes[..., rows, columns]).median())
 
 
 def variation(contrast: Tensor) -> float:

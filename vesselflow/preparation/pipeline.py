@@ -45,8 +45,9 @@ class Preparation:
         }
 
     def to_working(self, mask: Tensor, shape: Sequence[int], dtype: torch.dtype = torch.bool) -> Tensor:
-        """A mask on the input's grid, brought to the working grid of `shape`."""
-        return resample(mask[..., *self.box], shape, dtype=dtype)
+        """A mask on the input's grid, with or without channels, brought to the working grid of `shape`."""
+        channels = (slice(None),) * (mask.ndim - len(shape))
+        return resample(mask[channels + self.box], shape, dtype=dtype)
 
     def restore(self, field: Tensor, threshold: float | None = None) -> Tensor:
         """A (C, *working) field on the input's grid, zero outside the region.
