@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024) for the trunk's kernels, and Adam for the rest.
 
-Muon takes this small network as far as Adam does in a third of the steps. PyTorch's own takes only matrices, and
+Muon takes this small network to a lower loss than Adam, and in fewer steps. PyTorch's own takes only matrices, and
 always works in bfloat16: on a CPU without it, a step would take longer than the network.
 """
 
