@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from vesselflow.flow import RADIUS_RANGE, FlowLoss, TubeTemplate, Vesselness, field_channels, read_flow
 from vesselflow.flow.consistency import bifurcation, continuity, profile
-from vesselflow.flow.fields import MAX_TURN, encode_flow, main_axis, sample
+from vesselflow.flow.fields import MAX_TURN, encode_flow, main_axis
 from vesselflow.flow.loss import draw_points
+from vesselflow.flow.sampling import sample
 
 BOTH = pytest.mark.parametrize("dims", [2, 3])
 SEEDS = st.integers(0, 2**31)

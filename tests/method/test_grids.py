@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from torch.nn.functional import interpolate
+from torch.nn.functional import grid_sample, interpolate
 
 from vesselflow import grids
-from vesselflow.flow.fields import sample
+from vesselflow.flow.sampling import sample, sample_normalised
 from vesselflow.grids import blur, grow, resample, resample_rows, slabs, thin_out
 
 PICTURES = st.tuples(st.integers(1, 150), st.integers(1, 150))
@@ -82,3 +82,13 @@ def test_sampling_a_field_is_scipys_linear_interpolation(grid, stride):
     at = noise(len(grid), 40) * (torch.tensor(shape)[:, None] + 4) - 2
     expected = ndimage.map_coordinates(field.numpy(), (at.numpy() + 0.5) / stride - 0.5, order=1, mode="nearest")
     assert np.allclose(sample(field[None, None], at[None], shape)[0, 0], expected, atol=1e-4)
+
+
+@given(VOLUMES)
+def test_a_volume_sampled_as_a_picture_gives_grid_samples_values_and_gradients(shape):
+    volume, at = noise(2, 1, *shape), (2.4 * noise(2, 3, 200) - 1.2).requires_grad_()
+    ours = sample_normalised(volume, at)
+    theirs = grid_sample(volume, at.mT[:, None, None], padding_mode="border", align_corners=False)[:, :, 0, 0]
+    assert torch.allclose(ours, theirs, atol=1e-3)
+    slopes = [torch.autograd.grad(values.sum(), at)[0] for values in (ours, theirs)]
+    assert torch.isclose(*slopes, atol=0.02).float().mean() > 0.99  # they jump at the voxels' centres

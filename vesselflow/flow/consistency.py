@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from vesselflow.flow.fields import Flow, dot, read_axis, read_stem, sample
+from vesselflow.flow.fields import Flow, dot, read_axis, read_stem
+from vesselflow.flow.sampling import sample
 from vesselflow.flow.template import TubeTemplate
 
 EASY_TURN = math.radians(70)

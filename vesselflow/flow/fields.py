@@ -17,7 +17,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
 RADIUS_RANGE = (0.5, 12.0)
 MAX_TURN = math.radians(110)  # of a branch away from -u
@@ -35,23 +34,6 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
 
 def unit(vector: Tensor) -> Tensor:
     return vector * (dot(vector, vector) + EPS**2).rsqrt()
-
-
-def sample(field: Tensor, at: Tensor, shape: torch.Size) -> Tensor:
-    """Interpolate a (B, C, *grid) field at (B, d, ..., N) pixel positions of an image of `shape`: (B, C, ..., N).
-
-    The field covers the image, at the same or a coarser resolution.
-    """
-    size = at.new_tensor(shape).view(-1, *[1] * (at.ndim - 2))
-    return sample_normalised(field, ((2 * at + 1) / size - 1).flip(1))
-
-
-def sample_normalised(field: Tensor, at: Tensor) -> Tensor:
-    """`sample`, for positions in grid_sample's own coordinates: x first, and -1 to 1 across the image."""
-    grid = at.flatten(2).transpose(1, 2)
-    grid = grid.unflatten(1, [1] * (at.shape[1] - 1) + [-1])
-    values = grid_sample(field, grid, padding_mode="border", align_corners=False)
-    return values.view(*values.shape[:2], *at.shape[2:])
 
 
 def symmetric(entries: Tensor, dims: int) -> Tensor:

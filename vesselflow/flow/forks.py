@@ -9,7 +9,8 @@ import math
 import torch
 from torch import Tensor
 
-from vesselflow.flow.fields import Flow, dot, sample, unit
+from vesselflow.flow.fields import Flow, dot, unit
+from vesselflow.flow.sampling import sample
 
 RAYS = {2: 60, 3: 200}
 STATIONS = (1.3, 2.2, 3.1)  # along a ray, in lengths of the radius and a pixel

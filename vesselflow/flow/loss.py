@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from vesselflow.flow.consistency import bifurcation, continuity, profile
-from vesselflow.flow.fields import read_flow, sample
+from vesselflow.flow.fields import read_flow
+from vesselflow.flow.sampling import sample
 from vesselflow.flow.template import TubeTemplate
 
 WALK = (-1.5, -0.5, 0.5, 1.5)  # radii: Eq. 2's integral to 2r by the midpoint rule, for either sign of the axis

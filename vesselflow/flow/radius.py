@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from vesselflow.flow.fields import Flow, sample
+from vesselflow.flow.fields import Flow
+from vesselflow.flow.sampling import sample
 
 STEPS = 16  # along each spoke, out to twice the radius
 MOST_CHANGE = 1.4  # factor: a neighbour or a fork within reach must not run away with the estimate

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from vesselflow.flow.fields import sample_normalised
+from vesselflow.flow.sampling import sample_normalised
 from vesselflow.grids import blur
 
 # By dimension: pixels added to the radius for the arm's length, the image's smoothing, and the variation below

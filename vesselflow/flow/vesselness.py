@@ -6,14 +6,16 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from vesselflow.flow.consistency import limbs, profile
-from vesselflow.flow.fields import read_flow, sample
+from vesselflow.flow.fields import read_flow
+from vesselflow.flow.sampling import sample
 from vesselflow.flow.template import TubeTemplate
 from vesselflow.grids import blur, resample, thin_out
 
-CHUNK = {"cpu": 1 << 13, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
+CHUNK = {"cpu": 1 << 14, "cuda": 1 << 21}  # points at a time: within a CPU's cache, and enough to fill a GPU
 BRANCH_SHARE = {2: 0.5, 3: 0.0}  # Eq. 3's; in a volume it would take most of the time
 MATCH_SIGMA = {2: 1.3, 3: 1.0}
 CENTRE_SIGMA = 0.7
+MARGIN = 6  # pixels that those two blurs reach together
 SURROUND_CELL = 4  # the surround is a blur of 6 pixels, taken on a grid this much coarser
 # By dimension: the contrast below which no match is sought, how sharply V(p) sets in there, and its power.
 # Most of a volume is skipped this way.
@@ -53,16 +55,17 @@ class Vesselness(nn.Module):
     def forward(self, image: Tensor, fields: Tensor, core: tuple[slice, ...] | None = None) -> Tensor:
         """(1, *spatial) from a prepared (1, *spatial) image and its raw (field_channels, *grid) fields.
 
-        With `core`, the result is right only there.
+        With `core`, the result is that part alone.
         """
         shape, dims = image.shape[1:], image.ndim - 1
         onset, sharpness, power = CONTRAST[dims]
         surround = resample(image, [max(1, size // SURROUND_CELL) for size in shape], 6 / SURROUND_CELL)
-        contrast = blur(image, CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape))
-        needed = [slice(max(0, part.start - 4), part.stop + 4) for part in core or [slice(0, n) for n in shape]]
-        corner = torch.tensor([part.start for part in needed], device=image.device)
-        places = (contrast[0][tuple(needed)] > 0).nonzero() + corner
-        # The match is smoothed anyway, so every other pixel is enough. Tiles start at even pixels.
+        core = core or tuple(slice(0, size) for size in shape)
+        window = [slice(max(0, part.start - MARGIN), part.stop + MARGIN) for part in core]
+        contrast = blur(image[:, *window], CENTRE_SIGMA, dims).sub_(resample(surround.add_(onset), shape)[:, *window])
+        corner = torch.tensor([part.start for part in window], device=image.device)
+        places = (contrast[0] > 0).nonzero()
+        # The match is smoothed anyway, so every other pixel is enough. Tiles and windows start at even pixels.
         places = places[places.sum(1) % 2 == 0]
         smoothed, match = self.template.smooth(image[None]), torch.zeros_like(contrast)
         # On a CPU, grid_sample shares out only a batch among the threads, so the points are dealt into one.
@@ -70,10 +73,12 @@ class Vesselness(nn.Module):
         places = torch.cat([places, places[:1].expand(-len(places) % lanes, -1)]) if len(places) else places
         smoothed, fields = (part.expand(lanes, -1, *[-1] * dims) for part in (smoothed, fields[None]))
         for points in places.split(lanes * CHUNK[image.device.type]) if len(places) else ():
-            at = points.view(lanes, -1, dims).mT.float().contiguous()
+            at = (points + corner).view(lanes, -1, dims).mT.float().contiguous()
             match[0][points.unbind(1)] = 2 * self.match(smoothed, fields, at).flatten()
         vesselness = blur(match, MATCH_SIGMA[dims], dims).mul_(softplus(contrast, sharpness).pow_(power))
-        return vesselness.add_(contrast.sigmoid_(), alpha=TIE_BREAK) if dims == 2 else vesselness
+        if dims == 2:
+            vesselness.add_(contrast.sigmoid_(), alpha=TIE_BREAK)
+        return vesselness[:, *(slice(c.start - w.start, c.stop - w.start) for c, w in zip(core, window))]
 
 
 def label_free_threshold(vesselness: Tensor) -> float:

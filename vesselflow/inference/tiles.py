@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from vesselflow.allocator import reusing_memory
 from vesselflow.flow import Vesselness, read_flow
-from vesselflow.flow.fields import sample
 from vesselflow.flow.forks import refine_forks
 from vesselflow.flow.radius import CLEAR, refine_radius
+from vesselflow.flow.sampling import sample
 from vesselflow.networks import FlowUNet
 
 Box = tuple[slice, ...]
@@ -20,6 +21,7 @@ FIELDS = ("radius", "direction", "branches")
 # Pixels in a tile with its halo. On a CPU they keep the working memory under about 0.7 GB in float32.
 TILE_PIXELS = {2: 1_200_000, 3: 9_000_000}
 REDUCED_FACTOR, GPU_FACTOR = 1.35, 8  # larger tiles lose less to their halos
+LARGE = 1_200_000  # pixels, above which the working memory is not kept for the next image
 POINTS = 1 << 17
 UNLIKELY = -2.0  # logit below which a pixel's fields are not worth correcting
 
@@ -51,14 +53,15 @@ def _decode(image: Tensor, fields: Tensor, clear: Tensor, core: Box, names: Coll
     for at in torch.cartesian_prod(*axes).split(POINTS):
         raw = sample(fields[None], at.T[None], image.shape[2:])
         flow = read_flow(raw, len(axes))
-        found = {name: getattr(flow, name) for name in FIELDS}
+        found = {name: getattr(flow, name) for name in names}
         if (chosen := clear[at.long().unbind(1)]).any():
             points, there = at[chosen].T[None], read_flow(raw[..., chosen], len(axes))
             if "radius" in names:
                 found["radius"][..., chosen] = refine_radius(image, points, there)
             if set(names) - {"radius"}:
                 limbs = refine_forks(image, points, there)
-                found["direction"][..., chosen], found["branches"][..., chosen] = limbs[:, 0], limbs[:, 1:]
+                for name in {"direction", "branches"} & set(names):
+                    found[name][..., chosen] = limbs[:, 0] if name == "direction" else limbs[:, 1:]
         for name in names:
             parts[name].append(found[name].reshape(-1, len(at)).half())
     return {name: torch.cat(values, 1).view(-1, *map(len, axes)) for name, values in parts.items()}
@@ -81,11 +84,29 @@ def _predict_tile(
         del features
         if "vesselness" in outputs:
             assert vesselness is not None, "V(p) was asked for without the transform that computes it"
-            maps["vesselness"] = vesselness(padded[0], fields, core)[:, *core]
+            maps["vesselness"] = vesselness(padded[0], fields, core)
         if names:
             clear = (padded[0, 0] > CLEAR[0]) & ((logit[0] > UNLIKELY) | (network.get_method() == "flow"))
             maps |= _decode(padded.float(), fields, clear, core, names)
     return maps
+
+
+def _stitch(
+    network: FlowUNet,
+    image: Tensor,
+    tiles: Iterable[tuple[Box, Box]],
+    outputs: Collection[str],
+    vesselness: Vesselness | None,
+) -> dict[str, Tensor]:
+    result: dict[str, Tensor] = {}
+    for tile, kept in tiles:
+        core = tuple(slice(k.start - t.start, k.stop - t.start) for k, t in zip(kept, tile))
+        there = image[:, *tile].to(network.format_version.device)
+        for name, part in _predict_tile(network, there, core, outputs, vesselness).items():
+            if name not in result:
+                result[name] = image.new_empty(len(part), *image.shape[1:], dtype=torch.float16)
+            result[name][:, *kept] = part
+    return result
 
 
 @torch.no_grad()
@@ -110,17 +131,11 @@ def predict(
     halo = network.multiple * math.ceil(network.reach / network.multiple)
     if vesselness is not None:
         vesselness.to(device)
-    result: dict[str, Tensor] = {}
     try:
-        for tile, kept in plan_tiles(shape, halo, network.multiple, pixels):
-            core = tuple(slice(k.start - t.start, k.stop - t.start) for k, t in zip(kept, tile))
-            for name, part in _predict_tile(network, image[:, *tile].to(device), core, outputs, vesselness).items():
-                if name not in result:
-                    result[name] = image.new_empty(len(part), *shape, dtype=torch.float16)
-                result[name][:, *kept] = part
-        return result
+        with reusing_memory(large=image.numel() > LARGE):
+            return _stitch(network, image, plan_tiles(shape, halo, network.multiple, pixels), outputs, vesselness)
     except torch.OutOfMemoryError:
         if pixels < (2 * halo) ** len(shape):
             raise
-    result.clear()  # retried outside the handler, whose traceback holds the failed tile's memory
+    # Retried outside the handler, whose traceback holds the failed tile's memory.
     return predict(network, image, outputs, vesselness, min(pixels, math.prod(shape)) // 2)

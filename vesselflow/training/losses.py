@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
 from vesselflow.flow import FlowLoss
-from vesselflow.flow.fields import sample
+from vesselflow.flow.sampling import sample
 from vesselflow.training.lessons import Lesson
 
 
