@@ -11,7 +11,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-BAND = 64  # output samples per matrix product: keeps the cost linear in an axis's length
+# Output samples per matrix product, which keeps the cost linear in an axis's length. A GPU wants few, large products.
+BAND = {"cpu": 64, "cuda": 1024}
 SLAB = 1 << 22  # elements converted to float32 at a time
 
 
@@ -22,7 +23,9 @@ def slabs(shape: Sequence[int], elements: int = SLAB) -> Iterator[slice]:
 
 
 @lru_cache(maxsize=2048)
-def _weights(size_in: int, size_out: int, sigma: float, start: int, stop: int) -> tuple[slice, Tensor]:
+def _weights(
+    size_in: int, size_out: int, sigma: float, start: int, stop: int, device: torch.device
+) -> tuple[slice, Tensor]:
     """The input range that outputs start..stop draw on, and their (outputs, inputs) weights."""
     step = size_in / size_out
     unit = max(1.0, step)  # a coarser output widens the kernel, against aliasing
@@ -37,17 +40,17 @@ def _weights(size_in: int, size_out: int, sigma: float, start: int, stop: int) -
             t = distance / unit
             weights = torch.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
         weights = weights * (distance < reach)
-        return slice(low, high), (weights / weights.sum(1, keepdim=True)).float()
+        return slice(low, high), (weights / weights.sum(1, keepdim=True)).float().to(device)
 
 
 def _along(x: Tensor, axis: int, size: int, sigma: float, rows: slice) -> Tensor:
     if size == x.shape[axis] and not sigma:
         return x.narrow(axis, rows.start, rows.stop - rows.start).float()
     flat = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    parts = []
-    for start in range(rows.start, rows.stop, BAND):
-        span, weights = _weights(x.shape[axis], size, sigma, start, min(start + BAND, rows.stop))
-        band, weights = flat[:, span].float(), weights.to(x.device)
+    parts, step = [], BAND[x.device.type]
+    for start in range(rows.start, rows.stop, step):
+        span, weights = _weights(x.shape[axis], size, sigma, start, min(start + step, rows.stop), x.device)
+        band = flat[:, span].float()
         parts.append((band[..., 0] @ weights.T)[..., None] if flat.shape[2] == 1 else weights @ band)
     joined = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
     return joined.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])

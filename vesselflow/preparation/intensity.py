@@ -1,5 +1,6 @@
 """From stored values to one grey channel, and from that to contrast against the local background."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -130,5 +131,5 @@ def variation(contrast: Tensor) -> float:
 
     An image with no noise has none, so the brightest values set a floor.
     """
-    low, middle, top = torch.quantile(contrast, contrast.new_tensor([0.07, 0.4, 0.999])).tolist()
+    low, middle, top = np.quantile(contrast.cpu().numpy(), [0.07, 0.4, 0.999]).tolist()  # torch's sorts it all
     return max(2 * (middle - low), (top - middle) / 25, 1e-2 * float(contrast.abs().mean()), 1e-3)

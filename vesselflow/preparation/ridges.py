@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,36 +15,43 @@ COARSE_DISCOUNT = 0.82  # per level: coarse levels have few samples, and show or
 ONSET = 0.25  # share of the peak energy at which the finest vessels count as present
 
 
-def _ridge_strength(level: Tensor, region: Tensor | None) -> Tensor:
-    """(2, points): how much each sampled point is the centre of a bright, and of a dark, tube."""
-    dims = level.ndim
-    step = math.ceil((level.numel() / POINTS) ** (1 / dims))
-    axes = torch.eye(dims, dtype=torch.long)
+def _neighbourhoods(level: Tensor, region: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The (3, ..., 3, points) values around evenly spread points, and whether each point counts."""
+    dims, step = level.ndim, math.ceil((level.numel() / POINTS) ** (1 / level.ndim))
+    for axis in range(dims):
+        level = level.unfold(axis, 3, step)
+    values = level.permute(*range(dims, 2 * dims), *range(dims)).flatten(dims)
+    if region is None:
+        return values, values.new_ones(values.shape[-1], dtype=torch.bool)
+    return values, region[(slice(1, -1, step),) * dims].flatten() > 0.9
 
-    def at(offset: Tensor, source: Tensor = level) -> Tensor:
-        window = (slice(1 + o, size - 1 + o, step) for o, size in zip(offset.tolist(), source.shape))
-        return source[tuple(window)].flatten().float()
+
+def _ridge_strength(around: Tensor) -> Tensor:
+    """(2, points): how much the middle of each neighbourhood is the centre of a bright, and of a dark, tube."""
+    dims = around.ndim - 1
+    axes = np.eye(dims, dtype=int)
+
+    def at(offset: np.ndarray) -> Tensor:
+        return around[tuple((1 + offset).tolist())]
 
     centre = at(0 * axes[0])
     hessian = centre.new_empty(dims, dims, len(centre))
     slope = torch.zeros_like(centre)
     for i, a in enumerate(axes):
-        ahead, behind = at(a), at(-a)
-        hessian[i, i] = ahead + behind - 2 * centre
-        slope += (ahead - behind).square() / 4
+        hessian[i, i] = at(a) + at(-a) - 2 * centre
+        slope += (at(a) - at(-a)).square() / 4
     for (i, a), (j, b) in itertools.combinations(enumerate(axes), 2):
         hessian[i, j] = hessian[j, i] = (at(a + b) + at(-a - b) - at(a - b) - at(b - a)) / 4
     curvature = _eigenvalues(hessian)
     bright = -curvature[-2] - curvature[-1].abs()
     dark = curvature[1] - curvature[0].abs()
-    strength = (torch.stack([bright, dark]) - 0.7 * slope.sqrt()).clamp(min=0)  # the slope rejects edges
-    return strength if region is None else strength * (at(0 * axes[0], region) > 0.9)
+    return (torch.stack([bright, dark]) - 0.7 * slope.sqrt()).clamp(min=0)  # the slope rejects edges
 
 
 def _eigenvalues(matrix: Tensor) -> Tensor:
     """Ascending eigenvalues of symmetric (d, d, N) matrices, in closed form: LAPACK is 20 times slower."""
     dims = len(matrix)
-    mean = matrix.diagonal().mean(-1)
+    mean = sum((matrix[i, i] for i in range(1, dims)), matrix[0, 0]) / dims
     m = matrix - mean * torch.eye(dims, device=matrix.device)[..., None]
     size = m.square().sum((0, 1)).sqrt()
     if dims == 2:
@@ -56,7 +64,7 @@ def _eigenvalues(matrix: Tensor) -> Tensor:
 
 def ridge_spectrum(grey: Tensor, region: Tensor | None) -> Tensor:
     """(levels, 2): the energy in bright and in dark tubes at sigmas of 1, 1.41, 2, ... pixels."""
-    rows, level, shape = [], grey, grey.shape
+    samples, level, shape = [], grey, grey.shape
     for index in range(LEVELS):
         size = [round(n / 2 ** (index / 2)) for n in shape]
         if min(size) < 3 or max(size) < 12:
@@ -64,8 +72,12 @@ def ridge_spectrum(grey: Tensor, region: Tensor | None) -> Tensor:
         level = resample(level, size, 0.71 if index else 1.0, torch.float16)
         if region is not None and index:
             region = resample(region, size, 0.71, torch.float16)
-        rows.append(_ridge_strength(level, region).square().mean(1))
-    return torch.stack(rows).cpu() if rows else torch.zeros(1, 2)
+        samples.append(_neighbourhoods(level, region))
+    if not samples:
+        return torch.zeros(1, 2)
+    around, counted = zip(*samples)  # all levels in one pass, since most are too small to be worth their own
+    energy = (_ridge_strength(torch.cat(around, -1).float()) * torch.cat(counted)).square_()
+    return torch.stack([part.mean(1) for part in energy.split([len(part) for part in counted], 1)]).cpu()
 
 
 def read_polarity(spectrum: Tensor) -> str:
