@@ -113,7 +113,7 @@ def segment(
         "image": read_scan(source, channel=optional(channel), spacing=sizes, unit=unit),
         "region": None if roi is None else _partner(roi, source, stack),
     }
-    results = pipeline.finish(pipeline.compute(pipeline.read(data)), save=False)
+    results = pipeline(data, save=False)
     return Segmentation(**{name: results[name] for name in (*OUTPUTS, "choices", "geometry") if name in results})
 
 

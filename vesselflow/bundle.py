@@ -1,5 +1,6 @@
 """Finding the bundle's configs and weights, running them, and what a config needs to know about its own run."""
 
+import gc
 import inspect
 import json
 import logging
@@ -100,6 +101,7 @@ def begin(config: str) -> None:
     Under `python -m monai.bundle` it also makes bad input end in its one line rather than in a traceback.
     """
     if getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__":
+        gc.freeze()  # or the exit spends most of a second on the objects that MONAI's import made
         usual = sys.excepthook
 
         def briefly(kind: type[BaseException], error: BaseException, trace: Any) -> None:

@@ -2,14 +2,17 @@ import shutil
 import sys
 import weakref
 from pathlib import Path
+from threading import current_thread
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import vesselflow
-from vesselflow.cohort import cases
+from vesselflow.cohort import cases, lanes
 from vesselflow.errors import InputError
-from vesselflow.inference import evaluator, inferer
+from vesselflow.inference import inferer
+from vesselflow.inputs import sample_picture
 from vesselflow.networks import load_network, save_network
 from vesselflow.transforms import Prepared, loading, results
 
@@ -19,7 +22,7 @@ def computed(monkeypatch):
     """The names of the cases that were worked on since it was last called."""
     names, prepare = [], Prepared.__call__
     monkeypatch.setattr(Prepared, "__call__", lambda self, data: names.append(data["name"]) or prepare(self, data))
-    return lambda: [names.pop(0) for _ in names[:]]
+    return lambda: sorted(names.pop() for _ in names[:])
 
 
 def outputs(folder="out"):
@@ -64,7 +67,7 @@ def test_a_rerun_does_what_is_missing_or_stale(cli, save, here, ell, root, table
 
 
 def test_an_interrupted_run_says_so_and_is_finished_by_the_next(cli, save, table, computed, monkeypatch):
-    for name in "abc":
+    for name in "abcdef":
         save(f"in/{name}.png")
     prepare = Prepared.__call__
 
@@ -77,10 +80,11 @@ def test_an_interrupted_run_says_so_and_is_finished_by_the_next(cli, save, table
         patch.setattr(Prepared, "__call__", interrupt)
         cli("segment in --out out", status=130)
     rows = table("out/summary.csv", "name")
-    assert [row["status"] for row in rows.values()] == ["ok", "failed", "failed"]
-    assert "interrupted" in rows["c"]["message"] and computed() == ["a"]
+    left = [name for name, row in rows.items() if row["status"] == "failed"]
+    assert set("bef") <= set(left) <= set("bcdef")  # c and d may have been under way
+    assert "interrupted" in rows["f"]["message"] and sorted(computed() + left) == list("abcdef")
     cli("segment in --out out")
-    assert computed() == ["b", "c"]
+    assert computed() == left
 
 
 def test_results_of_an_input_that_now_fails_are_set_aside(cli, save, here, table):
@@ -143,15 +147,25 @@ def test_a_corrected_mask_survives_a_rerun(cli, save, here, ell, pixels):
     assert np.array_equal(pixels(next(here.glob("out/.vesselflow/stale/*/a_mask.png"))), ell[1])
 
 
-def test_large_inputs_are_not_read_ahead(cli, save, monkeypatch):
-    events, read, finish = [], evaluator.Pipeline.read, evaluator.Pipeline.finish
-    monkeypatch.setattr(evaluator, "SMALL", 100)
-    monkeypatch.setattr(evaluator.Pipeline, "read", lambda self, d: events.append(f"<{d['name']}") or read(self, d))
-    monkeypatch.setattr(evaluator.Pipeline, "finish", lambda self, d: (finish(self, d), events.append(f"{d['name']}>")))
+def test_a_picture_gets_the_same_bits_in_a_folder_as_alone(cli, save, pixels):
+    retina = np.array(Image.open(sample_picture()).resize((565, 584)))
+    paths = [save(f"in/{shift}.png", np.roll(retina, shift, 0)) for shift in range(5)]
+    cli("segment in --out out")
+    for path in paths:
+        alone = vesselflow.segment(path)
+        assert np.array_equal(pixels(f"out/{path.stem}_mask.png") > 0, alone.mask)
+        assert np.array_equal(pixels(f"out/{path.stem}_vesselness.tif"), alone.vesselness)
+
+
+@pytest.mark.parametrize(("limit", "shared"), [(70 * 110, [False, True, True]), (70 * 110 - 1, [False] * 3)])
+def test_only_small_inputs_are_worked_on_together(cli, save, monkeypatch, limit, shared):
+    threads, prepare = [], Prepared.__call__
+    monkeypatch.setattr(lanes, "SMALL", limit)
+    monkeypatch.setattr(Prepared, "__call__", lambda *given: threads.append(current_thread()) or prepare(*given))
     for name in "abc":
         save(f"in/{name}.png")
     cli("segment in --out out")
-    assert "".join(events) == "<aa><bb><cc>"
+    assert [thread is not current_thread() for thread in threads] == shared
 
 
 def test_a_volume_is_let_go_before_the_network_runs_and_its_maps_before_writing(cli, volume, monkeypatch):

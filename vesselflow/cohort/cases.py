@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import sys
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -88,6 +89,7 @@ class Cohort:
         folders = {path.parent for path in inputs}
         self.protected = set(map(identity, [*inputs, *(f for spec in aside for f in matching_files(spec, folders))]))
         self.rows: list[Row] = []  # how each case ended; only the lead process learns that
+        self._lock = threading.Lock()  # two cases may set files aside in one folder, and remove it when it is empty
         names = assign_names(sources, self.ledger, self.outputs, self.protected)
         self.cases = [Case(source, name, partners.get(source.name)) for source, name in zip(sources, names)]
 
@@ -160,7 +162,9 @@ class Cohort:
             files = self.ledger.records[case.name].entries.pop(job).files
             files = {file: state for file, state in files.items() if identity(self.folder / file) not in self.protected}
             changed = {file for file, state in files.items() if self.ledger.state(file) != state}
-            for file, path in self.ledger.set_aside(files).items():
+            with self._lock:
+                moved = self.ledger.set_aside(files)
+            for file, path in moved.items():
                 if file in changed:
                     logger.warning("%s was changed after it was written, and is kept as %s", file, path)
                 else:
@@ -184,7 +188,7 @@ class Cohort:
         states = before.files | {file.name: self.ledger.state(file.name) for file in files}
         self._store(case, Entry(row, case.key, sorted(self.outputs | set(before.outputs)), states))
         for path in (path for file, path in case.superseded.items() if file in states):
-            with suppress(OSError):  # its folder may hold others
+            with self._lock, suppress(OSError):  # its folder may hold others
                 path.unlink()
                 path.parent.rmdir()
                 path.parent.parent.rmdir()

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vesselflow.cohort.cases import Cohort, all_or_none
+from vesselflow.cohort.cases import Case, Cohort, all_or_none
+from vesselflow.cohort.lanes import in_lanes, is_small
 from vesselflow.inputs import read_partner, respaced
 from vesselflow.io import Geometry, Scan, find_masks, read_mask, read_regions, write_picture
 from vesselflow.io.search import as_list, identity, matching_files
@@ -50,14 +51,17 @@ def measure_masks(
     cohort = Cohort("measure", sources, folder, ["measurements"], regions=regions, stack=stack, aside=as_list(regions))
     settings = {"spacing": spacing and list(spacing[::-1]), "unit": unit}
     pending = cohort.pending(settings)
+
+    def measure_case(case: Case) -> None:
+        with cohort.attempt(case):
+            cohort.begin(case)
+            scan = respaced(read_mask(case.source), case.source, spacing, unit)
+            zones = None if case.region is None else read_partner(case.region, scan.geometry, read_regions)
+            measurements = measure_on(scan.array[0], scan.geometry, zones)
+            files = all_or_none(_write(folder, case.name, scan, measurements))
+            names = {"mask": case.source.paths[0].name, "overlay": files[0].name}
+            cohort.succeed(case, files, names | measurements.summary)
+
     with cohort.running(pending, {"settings": settings}):
-        for case in pending:
-            with cohort.attempt(case):
-                cohort.begin(case)
-                scan = respaced(read_mask(case.source), case.source, spacing, unit)
-                zones = None if case.region is None else read_partner(case.region, scan.geometry, read_regions)
-                measurements = measure_on(scan.array[0], scan.geometry, zones)
-                files = all_or_none(_write(folder, case.name, scan, measurements))
-                names = {"mask": case.source.paths[0].name, "overlay": files[0].name}
-                cohort.succeed(case, files, names | measurements.summary)
+        list(in_lanes(measure_case, pending, lambda case: is_small(case.source)))
     cohort.check()

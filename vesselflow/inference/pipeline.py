@@ -1,15 +1,16 @@
-"""The config's steps, applied to one image in three stages that can overlap."""
+"""The config's steps, applied to one image."""
 
+import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
-from monai.transforms import Compose, LoadImaged, SaveImaged
+from monai.transforms import Compose, SaveImaged
 
 from vesselflow.inference.weights import Networks
-from vesselflow.transforms import Measured, Overlayd
 
 
 def _apply(transforms: Iterable[Callable], data: dict[str, Any]) -> dict[str, Any]:
@@ -20,28 +21,19 @@ def _apply(transforms: Iterable[Callable], data: dict[str, Any]) -> dict[str, An
 
 
 class Pipeline:
-    """`read` and `finish` use files, NumPy and one core; `compute` uses torch and the device."""
+    """Several threads may call it at once. Their volumes take turns in the network, whose tiles need most memory."""
 
     def __init__(self, preprocessing: Compose, networks: Networks, inferer: Inferer, postprocessing: Compose) -> None:
         self.networks, self.inferer = networks, inferer
-        pre, post = list(preprocessing.transforms), list(postprocessing.transforms)
-        loaded = max((at + 1 for at, step in enumerate(pre) if isinstance(step, LoadImaged)), default=0)
-        late = (at for at, step in enumerate(post) if isinstance(step, Measured | Overlayd | SaveImaged))
-        restored = next(late, len(post))
-        self._reading, self._preparing = pre[:loaded], pre[loaded:]
-        self._restoring, self._finishing = post[:restored], post[restored:]
-
-    def read(self, data: dict[str, Any]) -> dict[str, Any]:
-        return _apply(self._reading, data)
+        self.before, self.after = preprocessing.transforms, postprocessing.transforms
+        self._turn = threading.Lock()
 
     @torch.no_grad()
-    def compute(self, data: dict[str, Any]) -> dict[str, Any]:
-        _apply(self._preparing, data)
+    def __call__(self, data: dict[str, Any], save: bool = True) -> dict[str, Any]:
+        _apply(self.before, data)
         dims = data["image"].ndim - 1
-        (data["pred"],) = self.inferer(inputs=data["image"].as_tensor()[None], network=self.networks[dims])
+        with self._turn if dims == 3 else nullcontext():
+            (data["pred"],) = self.inferer(inputs=data["image"].as_tensor()[None], network=self.networks[dims])
         data["image"] = MetaTensor(torch.empty(0), meta=data["image"].meta)  # only its meta data is needed from here on
         data["choices"]["weights"] = str(self.networks.paths[dims])
-        return _apply(self._restoring, data)
-
-    def finish(self, data: dict[str, Any], save: bool = True) -> dict[str, Any]:
-        return _apply((step for step in self._finishing if save or not isinstance(step, SaveImaged)), data)
+        return _apply((step for step in self.after if save or not isinstance(step, SaveImaged)), data)

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from monai.engines import Evaluator
 
-from vesselflow.cohort import Ledger, raise_failures
+from vesselflow.cohort import Ledger, in_lanes, is_small, raise_failures
 from vesselflow.errors import InputError
 from vesselflow.evaluation import METRICS, error_map, mean_row, score_case
 from vesselflow.inference.dataset import CohortDataset
@@ -83,7 +84,9 @@ class ScoringEvaluator(Evaluator):
             self.masks = {name: Source.of_file(path) for name, path in self.dataset.cohort.masks().items()}
         self.score_maps = _score_maps(self.folder)
         self.rows.clear()
-        super().run(global_epoch)
+        cases = list(self.data_loader)
+        with closing(in_lanes(self._row, cases, self._is_small)) as self._results:
+            super().run(global_epoch)
         failures = [row["message"] for row in self.rows if row.get("message")]
         self.state.metrics.update(means := mean_row(self.rows))
         scored = len(self.rows) - len(failures)
@@ -109,12 +112,18 @@ class ScoringEvaluator(Evaluator):
         write_picture(self.folder / f"{name}_errors.png", error_map(mask, truth, region))
         return {**figures, "mask": path.name, "score": found and found.name}
 
-    def _iteration(self, engine: Evaluator, case: Any) -> dict[str, Any]:
+    def _is_small(self, case: dict[str, str]) -> bool:
+        return case["case"] in self.masks and is_small(self.masks[case["case"]])
+
+    def _row(self, case: dict[str, str]) -> dict[str, Any]:
         name, label, roi = case["case"], self.labels[case["pairs_as"]], self.regions.get(case["pairs_as"])
-        row = {"case": name, "label": label.label, "roi": roi and roi.label}
+        row: dict[str, Any] = {"case": name, "label": label.label, "roi": roi and roi.label}
         try:
             row |= self._score(name, label, roi)
         except InputError as error:
             row["message"] = str(error) if str(error).startswith(f"{name}: ") else f"{name}: {error}"
-        self.rows.append(row)
         return row
+
+    def _iteration(self, engine: Evaluator, case: Any) -> dict[str, Any]:
+        self.rows.append(next(self._results))
+        return self.rows[-1]

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -94,4 +95,4 @@ def write_png(path: Path, pixels: np.ndarray, software: str, geometry: Geometry 
     text.add_text("Software", software)
     if geometry and geometry.spacing:
         text.add_text(_SPACING_KEY, json.dumps([geometry.spacing, geometry.unit]))
-    Image.fromarray(pixels).save(path, "PNG", pnginfo=text, compress_level=1)
+    Image.fromarray(pixels).save(path, "PNG", pnginfo=text, compress_level=1, compress_type=zlib.Z_RLE)
