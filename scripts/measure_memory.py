@@ -30,11 +30,11 @@ def write_volume(path: Path, shape: tuple[int, ...], dtype: str, spacing: list[f
     nibabel.save(nibabel.Nifti1Image(volume.T, np.diag([*spacing, 1]), dtype=dtype), path)
 
 
-def segment(path: Path) -> tuple[float, float, float]:
+def segment(path: Path, more: list[str]) -> tuple[float, float, float]:
     """Peak resident bytes, seconds, and CPU seconds."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "vesselflow", "segment", str(path), "--out", str(path.parent), "--device", "cpu"]
-    _, status, usage = os.wait4((process := subprocess.Popen(command)).pid, 0)
+    _, status, usage = os.wait4((process := subprocess.Popen(command + more)).pid, 0)
     process.returncode = status
     if status:
         raise SystemExit("vesselflow segment failed")
@@ -47,6 +47,7 @@ def main() -> int:
     parser.add_argument("--times", nargs="+", type=int, default=[1, 10], help="multiples of 448 x 448 x 128")
     parser.add_argument("--dtype", default="float32", choices=("int16", "float32", "float64"))
     parser.add_argument("--spacing", nargs=3, type=float, default=[0.5, 0.5, 1.5], metavar=("X", "Y", "Z"))
+    parser.add_argument("--float32", action="store_true", help="run the network as a CPU without bfloat16 does")
     options = parser.parse_args()
     lines, within = ["volume              peak GB  allowed GB  seconds  CPU seconds"], True
     for times in options.times:
@@ -57,7 +58,7 @@ def main() -> int:
             writer = multiprocessing.Process(target=write_volume, args=(path, shape, options.dtype, options.spacing))
             writer.start()
             writer.join()
-            peak, seconds, cpu_seconds = segment(path)
+            peak, seconds, cpu_seconds = segment(path, ["--float32"] * options.float32)
         allowed = ALLOWED_BYTES + ALLOWED_BYTES_PER_VOXEL * math.prod(shape)
         within &= peak < allowed
         size = " x ".join(map(str, shape[::-1]))

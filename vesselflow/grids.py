@@ -10,6 +10,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 # Output samples per matrix product, which keeps the cost linear in an axis's length. A GPU wants few, large products.
 BAND = {"cpu": 64, "cuda": 1024}
@@ -70,11 +71,17 @@ def resample(x: Tensor, shape: Sequence[int], sigma: float = 0.0, dtype: torch.d
     The kernel is cubic, or a Gaussian of `sigma` output samples. A boolean `dtype` cuts the result at one half.
     """
     first = x.ndim - len(shape)
+    parts = list(slabs((shape[0], max(math.prod(shape[1:]), math.prod(x.shape[first:]) // shape[0]))))
+
+    def part(rows: slice) -> Tensor:
+        values = resample_rows(x, shape, rows, sigma)
+        return values > 0.5 if dtype == torch.bool else values
+
+    if len(parts) == 1 and (sigma or x.shape[first:] != tuple(shape)):  # then it is no view of x
+        return part(parts[0]).to(dtype).contiguous()
     result = torch.empty(*x.shape[:first], *shape, dtype=dtype, device=x.device)
-    row = max(math.prod(shape[1:]), math.prod(x.shape[first:]) // shape[0])
-    for rows in slabs((shape[0], row)):
-        part = resample_rows(x, shape, rows, sigma)
-        result.narrow(first, rows.start, rows.stop - rows.start).copy_(part > 0.5 if dtype == torch.bool else part)
+    for rows in parts:
+        result.narrow(first, rows.start, rows.stop - rows.start).copy_(part(rows))
     return result
 
 
@@ -91,6 +98,12 @@ def grow(mask: Tensor, steps: int, spatial_dims: int) -> Tensor:
             grown = mask.narrow(axis, target, size)
             torch.maximum(grown, before.narrow(axis, source, size), out=grown)
     return mask
+
+
+def close_gaps(mask: Tensor, steps: int) -> Tensor:
+    """Fill narrow gaps in a boolean mask, but not the one between a shape and the frame."""
+    grown = grow(pad(mask, [steps] * 2 * mask.ndim), steps, mask.ndim)
+    return ~grow(~grown, steps, mask.ndim)[(slice(steps, -steps),) * mask.ndim]
 
 
 def roughness(image: Tensor) -> Tensor:

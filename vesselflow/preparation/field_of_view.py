@@ -10,7 +10,7 @@ from scipy import ndimage, special
 from scipy.spatial import ConvexHull
 from torch import Tensor
 
-from vesselflow.grids import blur, resample, resample_rows, slabs
+from vesselflow.grids import blur, close_gaps, grow, resample, resample_rows, slabs
 
 THUMBNAIL = 320  # pixels along the longer side
 EDGE, RIM = 0.3, 1.8  # thumbnail pixels inside the aperture where results begin, and that its blurred edge darkens
@@ -27,24 +27,16 @@ class FieldOfView:
     trusted: Tensor  # the part of it whose values the border has not touched
 
 
-def _spread(x: np.ndarray, steps: int, combine: np.ufunc = np.maximum) -> np.ndarray:
-    """Dilate with a box, or erode with `np.minimum`: many times faster than SciPy's filters for small boxes."""
-    x = x.copy()
-    for axis in list(range(x.ndim)) * steps:
-        line = x.swapaxes(0, axis)
-        pairs = combine(line[1:], line[:-1])
-        line[1:] = pairs
-        combine(line[:-1], pairs, out=line[:-1])
-    return x
+def _spread(x: np.ndarray, steps: int) -> np.ndarray:
+    return grow(torch.from_numpy(x), steps, x.ndim).numpy()
 
 
 def _erode(mask: np.ndarray, steps: int) -> np.ndarray:
-    return _spread(mask, steps, np.minimum)
+    return ~_spread(~mask, steps)
 
 
 def _close(mask: np.ndarray, steps: int) -> np.ndarray:
-    """Fill narrow gaps, but not the one between a shape and the frame."""
-    return _erode(_spread(np.pad(mask, steps), steps), steps)[(slice(steps, -steps),) * mask.ndim]
+    return close_gaps(torch.from_numpy(mask), steps).numpy()
 
 
 class _Hull:
@@ -219,7 +211,7 @@ def find_unmasked(grey: Tensor) -> FieldOfView | None:
     region, trusted = (torch.empty(grey.shape, dtype=torch.bool, device=grey.device) for _ in range(2))
     for rows in slabs(grey.shape, max(1 << 22, 32 * grey[0].numel())):
         start = max(0, rows.start - 3)  # each of the three steps below reaches one row further
-        closed = _close((grey[start : rows.stop + 3] != fill).cpu().numpy(), 1)
+        closed = close_gaps(grey[start : rows.stop + 3] != fill, 1)
         own = slice(rows.start - start, rows.stop - start)
-        region[rows], trusted[rows] = torch.from_numpy(closed[own]), torch.from_numpy(_erode(closed, 1)[own])
+        region[rows], trusted[rows] = closed[own], ~grow(~closed, 1, grey.ndim)[own]
     return FieldOfView("unmasked", region, trusted)
