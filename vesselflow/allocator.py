@@ -1,40 +1,27 @@
 """Reusing freed memory.
 
-glibc hands large blocks straight back to the system. Faulting their pages in again, for each layer of each tile,
-takes up to a third of the time on a CPU.
+glibc hands freed blocks straight back to the system. Faulting their pages in again, for each layer of the network,
+takes up to a third of a picture's time on a CPU. Other allocators are left alone.
 """
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-# Bytes: the least block that is mapped on its own, and the most free memory that is kept.
-BUSY = (192 << 20, 1 << 30)
-IDLE = (32 << 20, 128 << 20)  # near where glibc's own adjustment ends, which any setting turns off for good
+# A higher MAPPED speeds volumes up no further, and fragments the heap by half a gigabyte.
+MAPPED, KEPT = 32 << 20, 128 << 20
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def _set(mapped: int, kept: int) -> None:
+def reuse_memory() -> None:
+    """From now on, blocks under `MAPPED` bytes come from the heap, whose free end may grow to `KEPT` bytes."""
     if _libc:
-        _libc.mallopt(M_MMAP_THRESHOLD, mapped)
-        _libc.mallopt(M_TRIM_THRESHOLD, kept)
+        _libc.mallopt(M_MMAP_THRESHOLD, MAPPED)
+        _libc.mallopt(M_TRIM_THRESHOLD, KEPT)
 
 
 def release_memory() -> None:
+    """Give back all that is free, including the holes in the heap."""
     if _libc:
         _libc.malloc_trim(0)
-
-
-@contextmanager
-def reusing_memory(large: bool) -> Iterator[None]:
-    """Small work leaves its memory for the next call. `large` work gives it back when it ends."""
-    _set(*(BUSY if large else IDLE))
-    try:
-        yield
-    finally:
-        if large:
-            _set(*IDLE)
-            release_memory()

@@ -25,7 +25,7 @@ from scripts.experiments.protocols import Enhancer, Rule, standard_protocol
 from scripts.experiments.runs import Runs, shipped_weights
 from scripts.experiments.scoring import product
 from vesselflow.flow import TubeTemplate, Vesselness
-from vesselflow.inference.tiles import predict
+from vesselflow.inference.prediction import predict
 from vesselflow.networks import freeze, load_network
 from vesselflow.preparation import prepare
 

@@ -1,4 +1,4 @@
-"""Freed memory is reused during large work, and given back after it."""
+"""Freed memory is kept for reuse until it is released."""
 
 import platform
 import subprocess
@@ -8,19 +8,20 @@ import pytest
 
 PROBE = """
 import psutil
-from vesselflow.allocator import reusing_memory
+from vesselflow.allocator import release_memory, reuse_memory
 def resident():
     return psutil.Process().memory_info().rss >> 20
+reuse_memory()
 before = resident()
-with reusing_memory(large=True):
-    block = b"x" * (150 << 20)
-    del block
-    during = resident()
-print(during - before, resident() - before)
+blocks = [b"x" * (20 << 20) for _ in range(4)]
+del blocks
+kept = resident()
+release_memory()
+print(kept - before, resident() - before)
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
-def test_large_work_keeps_freed_memory_only_while_it_lasts():
-    during, after = map(int, subprocess.check_output([sys.executable, "-c", PROBE]).split())
-    assert during > 140 and after < 10
+def test_freed_memory_is_kept_until_it_is_released():
+    kept, released = map(int, subprocess.check_output([sys.executable, "-c", PROBE]).split())
+    assert kept > 70 and released < 10

@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 import vesselflow
-from vesselflow.inference import tiles
+from vesselflow.inference import prediction
 
 BOTH = pytest.mark.parametrize("dims", [2, 3])
 SHAPE = {2: (160, 176), 3: (48, 56, 64)}
@@ -174,11 +174,11 @@ def test_tiles_leave_no_seams_and_an_empty_half_stays_empty(shapes, dice, monkey
     grid, dims = shapes(shape), len(shape)
     lines = [(0.3, (0.05, 1, 0.1)), (0.6, (0.1, 1, -0.2)), (0.5, (-0.05, 1, 0.3))]
     away = np.min([grid.to_line(grid.centre * [1, 1, x][-dims:], way[-dims:]) for x, way in lines], 0)
-    image, counts, plan = grid.picture(2.5 - away), [], tiles.plan_tiles
-    monkeypatch.setattr(tiles, "plan_tiles", lambda *given: counts.append(len([*plan(*given)])) or plan(*given))
+    image, counts, plan = grid.picture(2.5 - away), [], prediction.plan_tiles
+    monkeypatch.setattr(prediction, "plan_tiles", lambda *given: counts.append(len([*plan(*given)])) or plan(*given))
     masks = [mask_of(image)]
     for pixels in sizes:
-        monkeypatch.setitem(tiles.TILE_PIXELS, dims, pixels)
+        monkeypatch.setitem(prediction.TILE_PIXELS, dims, pixels)
         masks.append(mask_of(image, device="cpu"))
     assert 1 == counts[0] < counts[1] < counts[2]
     scores = [dice(mask, masks[0]) for mask in masks[1:]]

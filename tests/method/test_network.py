@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from vesselflow.flow import TubeTemplate, Vesselness, field_channels, read_flow
 from vesselflow.flow.radius import CLEAR, MOST_CHANGE
-from vesselflow.inference import tiles
-from vesselflow.inference.tiles import plan_tiles, predict
+from vesselflow.inference import prediction
+from vesselflow.inference.prediction import predict
+from vesselflow.inference.tiles import plan_tiles
 from vesselflow.networks import FlowUNet, freeze, load_network, save_network
 
 SHAPE = {2: (150, 301), 3: (11, 30, 205)}
@@ -100,7 +101,7 @@ def test_a_frozen_copy_computes_the_same_and_leaves_the_original(network, image)
 
 
 def test_tiles_shrink_until_they_fit_and_give_up_if_none_does(network, image, monkeypatch):
-    expected, run, sizes = predict(network, image, ["probability"])["probability"], tiles._predict_tile, []
+    expected, run, sizes = predict(network, image, ["probability"])["probability"], prediction._predict_tile, []
 
     def short_of_memory(network, tile, *rest):
         sizes.append(tile.numel())
@@ -108,7 +109,7 @@ def test_tiles_shrink_until_they_fit_and_give_up_if_none_does(network, image, mo
             raise torch.OutOfMemoryError
         return run(network, tile, *rest)
 
-    monkeypatch.setattr(tiles, "_predict_tile", short_of_memory)
+    monkeypatch.setattr(prediction, "_predict_tile", short_of_memory)
     room = 0.6 * image.numel()
     assert torch.allclose(predict(network, image, ["probability"])["probability"], expected, atol=2e-3)
     assert sizes[0] == image.numel() and sizes[-1] <= room

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from vesselflow.errors import InputError
 from vesselflow.flow import TubeTemplate, Vesselness
-from vesselflow.inference.tiles import predict
+from vesselflow.inference.prediction import predict
 from vesselflow.networks import METHODS, FlowUNet, freeze
 from vesselflow.options import MAPS, as_choice, as_numbers, as_outputs, as_switch
 from vesselflow.transforms.axes import reverse_axes

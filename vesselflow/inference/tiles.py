@@ -1,141 +1,42 @@
-"""Run the network and V(p) tile by tile, and stitch only the maps asked for."""
+"""Where to cut an image into overlapping tiles."""
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
-
-import torch
-from torch import Tensor
-from torch.nn.functional import pad
-
-from vesselflow.allocator import reusing_memory
-from vesselflow.flow import Vesselness, read_flow
-from vesselflow.flow.forks import refine_forks
-from vesselflow.flow.radius import CLEAR, refine_radius
-from vesselflow.flow.sampling import sample
-from vesselflow.networks import FlowUNet
+from collections.abc import Iterator, Sequence
 
 Box = tuple[slice, ...]
 
-FIELDS = ("radius", "direction", "branches")
-# Pixels in a tile with its halo. On a CPU they keep the working memory under about 0.7 GB in float32.
-TILE_PIXELS = {2: 1_200_000, 3: 9_000_000}
-REDUCED_FACTOR, GPU_FACTOR = 1.35, 8  # larger tiles lose less to their halos
-LARGE = 1_200_000  # pixels, above which the working memory is not kept for the next image
-POINTS = 1 << 17
-UNLIKELY = -2.0  # logit below which a pixel's fields are not worth correcting
+
+def _cuts(size: int, halo: int, multiple: int) -> dict[int, int]:
+    """For each tile length worth having along an axis, the length that such tiles cover together."""
+    covered = {size: size}
+    for count in itertools.count(2):
+        step = multiple * math.ceil((size - 2 * halo) / count / multiple)
+        if step < max(multiple, halo // 2) or step + 2 * halo >= size:
+            break
+        covered.setdefault(step + 2 * halo, size + 2 * halo * (count - 1))
+        if step == multiple:
+            break
+    return covered
+
+
+def _spans(size: int, side: int, halo: int) -> Iterator[tuple[slice, slice]]:
+    for start in range(0, size - 2 * halo, side - 2 * halo) if side < size else [0]:
+        stop = min(start + side, size)
+        yield slice(start, stop), slice(start + halo * (start > 0), stop - halo * (stop < size))
 
 
 def plan_tiles(shape: Sequence[int], halo: int, multiple: int, pixels: int) -> Iterator[tuple[Box, Box]]:
-    """Each tile, and the core of it that is kept. The cores cover the image once; both start at multiples."""
-    counts = [1] * len(shape)
+    """Each tile, and the core of it that is kept. The cores cover the image once; both start at multiples.
 
-    def core(axis: int) -> int:
-        return multiple * math.ceil(shape[axis] / counts[axis] / multiple)
-
-    def side(axis: int) -> int:
-        return min(shape[axis], core(axis) + halo * min(2, counts[axis] - 1))
-
-    while math.prod(map(side, range(len(shape)))) > pixels:
-        longest = max(range(len(shape)), key=core)
-        if core(longest) <= max(multiple, halo // 2):
-            break
-        counts[longest] += 1
-    for corner in itertools.product(*(range(0, size, core(axis)) for axis, size in enumerate(shape))):
-        kept = tuple(slice(start, min(start + core(axis), shape[axis])) for axis, start in enumerate(corner))
-        yield tuple(slice(max(0, k.start - halo), min(size, k.stop + halo)) for k, size in zip(kept, shape)), kept
-
-
-def _decode(image: Tensor, fields: Tensor, clear: Tensor, core: Box, names: Collection[str]) -> dict[str, Tensor]:
-    """The radius, u, and b1 then b2 at every pixel of the core. Where `clear`, they are corrected on the image."""
-    axes = [torch.arange(part.start, part.stop, device=fields.device, dtype=torch.float32) for part in core]
-    parts: dict[str, list[Tensor]] = {name: [] for name in names}
-    for at in torch.cartesian_prod(*axes).split(POINTS):
-        raw = sample(fields[None], at.T[None], image.shape[2:])
-        flow = read_flow(raw, len(axes))
-        found = {name: getattr(flow, name) for name in names}
-        if (chosen := clear[at.long().unbind(1)]).any():
-            points, there = at[chosen].T[None], read_flow(raw[..., chosen], len(axes))
-            if "radius" in names:
-                found["radius"][..., chosen] = refine_radius(image, points, there)
-            if set(names) - {"radius"}:
-                limbs = refine_forks(image, points, there)
-                for name in {"direction", "branches"} & set(names):
-                    found[name][..., chosen] = limbs[:, 0] if name == "direction" else limbs[:, 1:]
-        for name in names:
-            parts[name].append(found[name].reshape(-1, len(at)).half())
-    return {name: torch.cat(values, 1).view(-1, *map(len, axes)) for name, values in parts.items()}
-
-
-def _predict_tile(
-    network: FlowUNet, tile: Tensor, core: Box, outputs: Collection[str], vesselness: Vesselness | None
-) -> dict[str, Tensor]:
-    margins = [margin for size in reversed(tile.shape[1:]) for margin in (0, -size % network.multiple)]
-    padded = pad(tile[None], margins, mode="replicate") if any(margins) else tile[None]
-    cast = padded.to(network.field_head.weight.dtype)
-    features = network.features(cast)
-    maps, names = {}, [name for name in FIELDS if name in outputs]
-    if "probability" in outputs or names:
-        logit = network.logit(features, cast)[0]
-    if "probability" in outputs:
-        maps["probability"] = logit[:, *core].half().sigmoid()
-    if set(outputs) - {"probability"}:
-        fields = network.field_head(features)[0].float()
-        del features
-        if "vesselness" in outputs:
-            assert vesselness is not None, "V(p) was asked for without the transform that computes it"
-            maps["vesselness"] = vesselness(padded[0], fields, core)
-        if names:
-            clear = (padded[0, 0] > CLEAR[0]) & ((logit[0] > UNLIKELY) | (network.get_method() == "flow"))
-            maps |= _decode(padded.float(), fields, clear, core, names)
-    return maps
-
-
-def _stitch(
-    network: FlowUNet,
-    image: Tensor,
-    tiles: Iterable[tuple[Box, Box]],
-    outputs: Collection[str],
-    vesselness: Vesselness | None,
-) -> dict[str, Tensor]:
-    result: dict[str, Tensor] = {}
-    for tile, kept in tiles:
-        core = tuple(slice(k.start - t.start, k.stop - t.start) for k, t in zip(kept, tile))
-        there = image[:, *tile].to(network.format_version.device)
-        for name, part in _predict_tile(network, there, core, outputs, vesselness).items():
-            if name not in result:
-                result[name] = image.new_empty(len(part), *image.shape[1:], dtype=torch.float16)
-            result[name][:, *kept] = part
-    return result
-
-
-@torch.no_grad()
-def predict(
-    network: FlowUNet,
-    image: Tensor,
-    outputs: Collection[str],
-    vesselness: Vesselness | None = None,
-    tile_pixels: int | None = None,
-) -> dict[str, Tensor]:
-    """Maps of a prepared (1, *spatial) image, as (C, *spatial) float16 on the image's device.
-
-    Args:
-        network: in evaluation mode, best from `freeze`. Tiles are moved to its device.
-        outputs: any of "probability", "vesselness", "radius" (in pixels), "direction" and "branches" (b1, then
-            b2). Vectors have their components in the order of the array's axes.
-        tile_pixels: the most pixels in a tile. It is halved whenever the GPU runs out of memory.
+    The tiles are of one size, the one within `pixels` that computes least twice.
     """
-    device, shape = network.format_version.device, image.shape[1:]
-    room = GPU_FACTOR if device.type == "cuda" else 1 if network.field_head.weight.itemsize > 2 else REDUCED_FACTOR
-    pixels = tile_pixels or int(TILE_PIXELS[len(shape)] * room)
-    halo = network.multiple * math.ceil(network.reach / network.multiple)
-    if vesselness is not None:
-        vesselness.to(device)
-    try:
-        with reusing_memory(large=image.numel() > LARGE):
-            return _stitch(network, image, plan_tiles(shape, halo, network.multiple, pixels), outputs, vesselness)
-    except torch.OutOfMemoryError:
-        if pixels < (2 * halo) ** len(shape):
-            raise
-    # Retried outside the handler, whose traceback holds the failed tile's memory.
-    return predict(network, image, outputs, vesselness, min(pixels, math.prod(shape)) // 2)
+    cuts = [_cuts(size, halo, multiple) for size in shape]
+
+    def cost(sides: Sequence[int]) -> tuple[int, int]:
+        return max(pixels, math.prod(sides)), math.prod(cut[side] for cut, side in zip(cuts, sides))
+
+    sides = shape if math.prod(shape) <= pixels else min(itertools.product(*cuts), key=cost)
+    for spans in itertools.product(*(_spans(size, side, halo) for size, side in zip(shape, sides))):
+        tile, kept = zip(*spans)
+        yield tile, kept

@@ -12,7 +12,7 @@ from torch import Tensor
 from vesselflow.drawing import read_style
 from vesselflow.flow import Vesselness, label_free_threshold
 from vesselflow.grids import blur, grow
-from vesselflow.inference.tiles import predict
+from vesselflow.inference.prediction import predict
 from vesselflow.networks import FlowUNet
 from vesselflow.training.examples import Example
 from vesselflow.training.second_opinion import HINT, likely_in_picture, likely_in_volume

@@ -10,7 +10,7 @@ from ignite.engine import Events
 
 from vesselflow.errors import InputError
 from vesselflow.evaluation import DiceCurve, dice
-from vesselflow.inference.tiles import predict
+from vesselflow.inference.prediction import predict
 from vesselflow.io import write_table
 from vesselflow.networks import freeze
 from vesselflow.options import as_path

@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vesselflow.flow import RADIUS_RANGE, Vesselness
-from vesselflow.inference.tiles import predict
+from vesselflow.inference.prediction import predict
 from vesselflow.networks import FlowUNet, freeze
 from vesselflow.options import as_path
 from vesselflow.training.trainer import StagedTrainer
