@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from vesselflow.allocator import ask_for_huge_pages
+
 if TYPE_CHECKING:
     from vesselflow.api import Segmentation, measure, segment
 
 __version__ = "0.1.0"
 __all__ = ["Segmentation", "measure", "segment"]
+
+ask_for_huge_pages()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,17 +1,26 @@
-"""Reusing freed memory.
+"""Fewer page faults on Linux.
 
 glibc hands freed blocks straight back to the system. Faulting their pages in again, for each layer of the network,
-takes up to a third of a picture's time on a CPU. Other allocators are left alone.
+takes up to a third of the time on a CPU. So small blocks are reused, and large ones come in huge pages.
 """
 
 import ctypes
+import os
 import platform
+from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 # A higher MAPPED speeds volumes up no further, and fragments the heap by half a gigabyte.
 MAPPED, KEPT = 32 << 20, 128 << 20
+HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage")
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def ask_for_huge_pages() -> None:
+    """torch reads this when it makes its first tensor, and warns if the kernel has no such pages."""
+    if HUGE_PAGES.is_dir():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def reuse_memory() -> None:
