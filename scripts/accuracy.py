@@ -51,10 +51,10 @@ def checkpoints(weights: Path, stages: bool) -> Iterator[tuple[str | None, Path]
     yield None, weights
 
 
-def case_rows(runs: Runs, data: Dataset, way: str, seeds: Sequence[int], stages: bool) -> Iterator[Row]:
+def case_rows(runs: Runs, data: Dataset, way: str, seeds: Sequence[int], stages: bool, float32: bool) -> Iterator[Row]:
     for seed in seeds:
         for stage, weights in checkpoints(runs.weights(data, way, seed), stages):
-            for rule, rows in score_weights(runs, data, weights).items():
+            for rule, rows in score_weights(runs, data, weights, float32=float32).items():
                 for row in rows:
                     name = f"VascuSynth {row['case'].split('_')[-1]}" if data.name == "VascuSynth" else data.name
                     yield {"set": name, "stage": stage, "rule": rule, "seed": seed, **row}
@@ -112,6 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, help="by default those with a target; DRIVE for scratch")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--stages", action="store_true", help="also score the weights after each earlier stage")
+    parser.add_argument("--float32", action="store_true", help="score the same weights without reduced precision")
     options = parser.parse_args(arguments)
     runs, way = Runs.from_options(options), options.way
     if way != "shipped" and "ICBM_MRA" in (options.sets or ()):
@@ -119,11 +120,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with_target = dict.fromkeys(name.split()[0] for name in TARGETS.get(way, ["DRIVE"]))
     sets = [runs.load(name) for name in options.sets or (SETS if way == "shipped" else with_target)]
     seeds = [0] if way == "shipped" else options.seeds
+    table = f"accuracy_{way}" + "_float32" * options.float32
     summary: list[Row] = []
     mra: list[Row] = []
     for data in sets:
-        cases = list(case_rows(runs, data, way, seeds, options.stages))
-        write_table(runs.table(f"accuracy_{way}_{data.name}_cases.csv"), cases)
+        cases = list(case_rows(runs, data, way, seeds, options.stages, options.float32))
+        write_table(runs.table(f"{table}_{data.name}_cases.csv"), cases)
         if data.name == "ICBM_MRA":
             mra += map(mra_row, cases)
         else:
@@ -132,8 +134,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if data.name == "DRIVE":
             print(f"DRIVE's test masks are in {keep_masks(runs, data, runs.weights(data, way, seeds[0]))}")
     title = f"Standard protocol: {way}" + ("" if way == "shipped" else f", seeds {seeds}")
-    report(title, summary, runs.table(f"accuracy_{way}.csv"))
-    report("The labelled brain MRA", mra, runs.table("accuracy_mra.csv"))
+    report(title, summary, runs.table(f"{table}.csv"))
+    report("The labelled brain MRA", mra, runs.table(f"{table}_mra.csv"))
 
 
 if __name__ == "__main__":

@@ -25,15 +25,20 @@ def organ(region: np.ndarray | None) -> np.ndarray | None:
 
 
 def enhance(
-    weights: Path, method: str, image: np.ndarray, spacing: tuple[float, ...] | None, region: np.ndarray | None
+    weights: Path,
+    method: str,
+    float32: bool,
+    image: np.ndarray,
+    spacing: tuple[float, ...] | None,
+    region: np.ndarray | None,
 ) -> tuple[np.ndarray, float]:
     """The map that the method cuts, and where the product cuts it."""
-    result = vesselflow.segment(image, spacing, SCORES[method], weights, roi=organ(region))
+    result = vesselflow.segment(image, spacing, SCORES[method], weights, roi=organ(region), float32=float32)
     return getattr(result, SCORES[method]), result.choices["threshold"]
 
 
-def product(weights: Path) -> partial[tuple[np.ndarray, float]]:
-    return partial(enhance, weights, load_network(weights).get_method())
+def product(weights: Path, float32: bool = False) -> partial[tuple[np.ndarray, float]]:
+    return partial(enhance, weights, load_network(weights).get_method(), float32)
 
 
 def rules_for(weights: Path, data: Dataset) -> Sequence[Rule]:
@@ -47,10 +52,10 @@ def rows_of(results: dict[Rule, Result]) -> Scores:
     return {rule: result.rows for rule, result in results.items()}
 
 
-def score_weights(runs: Runs, data: Dataset, weights: Path, read: Reader = Case.read) -> Scores:
+def score_weights(runs: Runs, data: Dataset, weights: Path, read: Reader = Case.read, float32: bool = False) -> Scores:
     """Under the standard protocol."""
     return runs.remember(
-        f"{data.name}-standard",
+        f"{data.name}-standard" + "-float32" * float32,
         (data, weights),
-        lambda: rows_of(standard_protocol(data, product(weights), rules_for(weights, data), read=read)),
+        lambda: rows_of(standard_protocol(data, product(weights, float32), rules_for(weights, data), read=read)),
     )
