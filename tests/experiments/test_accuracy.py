@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import vesselflow
 from scripts import accuracy, train_shipped
 from scripts.experiments import runs
 from scripts.experiments.datasets import load
@@ -24,6 +25,21 @@ def test_the_printed_dice_is_that_of_the_masks_written(trial, table, drawn_sets,
     assert np.mean(scores) > 0.5
     assert float(row["second observer's Dice"]) == 1
     assert f"| DRIVE | label-free | {float(row['Dice']):.3f} |" in printed
+
+
+def test_float32_is_scored_apart_and_with_no_reduced_precision(trial, table, monkeypatch):
+    arguments, asked, segment = [*trial, "--way", "shipped", "--sets", "STARE"], [], vesselflow.segment
+    accuracy.main(arguments)
+
+    def noted(*given, float32, **named):
+        asked.append(float32)
+        return segment(*given, float32=float32, **named)
+
+    monkeypatch.setattr(vesselflow, "segment", noted)
+    accuracy.main([*arguments, "--float32"])
+    assert set(asked) == {True}
+    (usual,), (exact,) = table("accuracy_shipped"), table("accuracy_shipped_float32")
+    assert float(exact["Dice"]) == pytest.approx(float(usual["Dice"]), abs=0.003)
 
 
 def test_stages_are_scored_and_nothing_is_done_twice(trial, table, runs_folder):
