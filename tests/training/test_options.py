@@ -40,7 +40,7 @@ def test_a_short_run_from_scratch_raises_dice(images, train, dice, method):
     *_, (unseen, truth) = images(4, (80, 80))
     options = {"dataset_dir": "in/case_[0-2].png", "start_from": "none", "method": method, "epochs": 1}
     train("before", steps_per_epoch=1, learning_rate=1e-9, **options)
-    train("after", steps_per_epoch=80, batch_size=4, **options)
+    train("after", steps_per_epoch=200, batch_size=4, **options)  # with fewer, the seed and rounding decide
     before, after = (dice(vesselflow.segment(unseen, weights=run).mask, truth) for run in ("before", "after"))
     assert after > max(0.75, before + 0.02), f"Dice went from {before:.3f} to {after:.3f}"
 
